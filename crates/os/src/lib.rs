@@ -1,0 +1,3 @@
+//! Safe wrappers of the process and descriptor calls that pinwire needs.
+//!
+//! This crate is internal to pinwire and has no stable API.
