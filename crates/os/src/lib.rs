@@ -1,3 +1,5 @@
 //! Safe wrappers of the process and descriptor calls that pinwire needs.
 //!
 //! This crate is internal to pinwire and has no stable API.
+
+pub mod process;

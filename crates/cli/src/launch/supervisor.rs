@@ -1,0 +1,235 @@
+//! The parent of a job's processes: it starts them, reports their failures and stops them.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::process::{ExitStatusExt, parent_id};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use pinwire_os::process::{ChildSetup, Signals};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+
+use super::descendants::Descendants;
+use super::output::{Merge, Stream};
+use super::{Plan, cores, forwarded, take_signals};
+use crate::report;
+
+pub(crate) const SUBCOMMAND: &str = "internal-supervise";
+
+/// How long survivors have to notice a failure and report it, and then to obey `SIGTERM`.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The process whose death ends the job.
+    #[arg(long)]
+    launcher: u32,
+    #[command(flatten)]
+    plan: Plan,
+}
+
+/// What happens when the processes outlast a deadline.
+#[derive(Clone, Copy)]
+enum Step {
+    TimeOut(Duration),
+    Terminate,
+    Kill,
+}
+
+struct Supervisor {
+    args: Args,
+    signals: Signals,
+    /// The processes not yet waited for, and their ranks.
+    running: HashMap<Pid, Option<u32>>,
+    /// The status of the first failure, or 0.
+    status: u8,
+    next: Option<(Instant, Step)>,
+    notices: Box<dyn Write>,
+}
+
+pub(crate) fn main(args: Args) -> Result<u8> {
+    let signals = take_signals()?;
+    let descendants = Descendants::adopt()?;
+    let notices = Box::new(io::stderr());
+    let mut supervisor =
+        Supervisor { args, signals, running: HashMap::new(), status: 0, next: None, notices };
+    let copied = supervisor.start().and_then(|merge| {
+        let copied = copy_in_background(merge)?;
+        supervisor.watch().map(|()| copied)
+    });
+    descendants.kill_all()?;
+    supervisor.finish(&copied?)
+}
+
+/// A reader that has stalled must not keep the supervisor from its signals and deadlines.
+fn copy_in_background(merge: Merge) -> Result<mpsc::Receiver<Result<()>>> {
+    let (done, copied) = mpsc::channel();
+    let copy = move || {
+        // Neither can fail while the main thread is there to be woken.
+        let _ = done.send(merge.copy());
+        let _ = process::kill_process(process::getpid(), Signal::CHILD);
+    };
+    thread::Builder::new().spawn(copy).context("cannot start a thread for output")?;
+    Ok(copied)
+}
+
+impl Supervisor {
+    fn start(&mut self) -> Result<Merge> {
+        let plan = self.args.plan.clone();
+        let (program, arguments) = plan.command.split_first().context("no program to run")?;
+        let shares = cores::shares(plan.processes as usize);
+        // Each rank costs two pipes. If the limit stays low, the pipe that exceeds it says so.
+        let limit = process::getrlimit(Resource::Nofile);
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let [soft, hard] = [limit.current, limit.maximum].map(|limit| limit.unwrap_or(u64::MAX));
+
+        let mut merge = Merge::default();
+        for index in 0..plan.processes {
+            let rank = plan.first_rank.map(|first| first + index);
+            let mut command = Command::new(program);
+            command.args(arguments).envs(rank.map(|rank| ("PINWIRE_RANK", rank.to_string())));
+            command.signal_when_orphaned(Signal::KILL.as_raw());
+            command.unblock_signals().limit_descriptors(soft, hard);
+            if let Some(share) = shares.get(index as usize) {
+                command.pin_to(share);
+            }
+            if index > 0 {
+                command.stdin(Stdio::null());
+            }
+            if plan.processes > 1 {
+                command.stdout(merge.pipe(Stream::Out)?).stderr(merge.pipe(Stream::Err)?);
+            }
+            match command.spawn() {
+                Ok(child) => self.running.insert(Pid::from_child(&child), rank),
+                Err(error) => {
+                    self.say(format_args!("cannot run {}: {error}", program.display()));
+                    self.status = match error.kind() {
+                        io::ErrorKind::NotFound => report::NOT_FOUND,
+                        _ => report::CANNOT_RUN,
+                    };
+                    self.running.clear();
+                    break;
+                }
+            };
+        }
+        self.notices = Box::new(merge.pipe(Stream::Err)?);
+        // The ranks stay in the launcher's process group, where the terminal's job control works
+        // for them. We leave it, to survive a SIGKILL that is sent to the whole group.
+        process::setsid().context("cannot leave the launcher's session")?;
+        if let Some(limit) = plan.timeout {
+            self.schedule(limit, Step::TimeOut(limit));
+        }
+        Ok(merge)
+    }
+
+    /// Returns when the processes have ended, or when it is time to kill them.
+    fn watch(&mut self) -> Result<()> {
+        while !self.running.is_empty() && !self.orphaned() {
+            match self.next.filter(|&(when, _)| when <= Instant::now()) {
+                Some((_, Step::TimeOut(limit))) => {
+                    self.say(format_args!("timed out after {}", humantime::format_duration(limit)));
+                    self.status = report::TIMED_OUT;
+                    self.terminate();
+                }
+                Some((_, Step::Terminate)) => {
+                    self.say("stopping the remaining ranks");
+                    self.terminate();
+                }
+                Some((_, Step::Kill)) => break,
+                None => {}
+            }
+            let patience =
+                self.next.map(|(when, _)| when.saturating_duration_since(Instant::now()));
+            if let Some(signal) = self.wait(patience)? {
+                self.signal_all(signal);
+            }
+            self.reap()?;
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self) -> Result<()> {
+        while !self.running.is_empty()
+            && let Some((pid, status)) =
+                process::wait(WaitOptions::NOHANG).context("cannot wait for the ranks")?
+        {
+            let status = ExitStatus::from_raw(status.as_raw());
+            if let Some(rank) = self.running.remove(&pid)
+                && !status.success()
+            {
+                self.failed(rank, status);
+            }
+        }
+        Ok(())
+    }
+
+    fn failed(&mut self, rank: Option<u32>, status: ExitStatus) {
+        // Naming those that we stopped ourselves would bury the cause.
+        if matches!(self.next, Some((_, Step::Kill))) {
+            return;
+        }
+        let ending = report::ending(status);
+        match rank {
+            Some(rank) => self.say(format_args!("rank {rank} {ending}")),
+            None if status.signal().is_some() => self.say(format_args!("the command {ending}")),
+            None => {}
+        }
+        if self.status == 0 {
+            self.status = report::code(status);
+            if !self.args.plan.keep_going {
+                self.schedule(GRACE, Step::Terminate);
+            }
+        }
+    }
+
+    /// Waits for the last output to be written, unless nobody wants it any more.
+    fn finish(mut self, copied: &mpsc::Receiver<Result<()>>) -> Result<u8> {
+        // This closes the last pipe that the copy waits for.
+        self.notices = Box::new(io::sink());
+        while !self.orphaned() {
+            if let Ok(outcome) = copied.try_recv() {
+                return outcome.map(|()| self.status);
+            }
+            if let Some(signal) = self.wait(None)?
+                && ![Signal::USR1, Signal::USR2].contains(&signal)
+            {
+                return Ok(report::killed_by(signal.as_raw()));
+            }
+        }
+        Ok(report::OWN_FAILURE)
+    }
+
+    /// Sleeps until something may have changed, and returns the signal to forward, if any.
+    fn wait(&self, patience: Option<Duration>) -> Result<Option<Signal>> {
+        let arrival = self.signals.wait(patience).context("cannot wait for signals")?;
+        Ok(arrival.and_then(|arrival| forwarded(arrival.signal)))
+    }
+
+    fn terminate(&mut self) {
+        self.signal_all(Signal::TERM);
+        self.schedule(GRACE, Step::Kill);
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        for &pid in self.running.keys() {
+            // A rank that has changed its user refuses, which is no reason to spare the others.
+            let _ = process::kill_process(pid, signal);
+        }
+    }
+
+    fn schedule(&mut self, delay: Duration, step: Step) {
+        self.next = Instant::now().checked_add(delay).map(|when| (when, step));
+    }
+
+    fn orphaned(&self) -> bool {
+        parent_id() != self.args.launcher
+    }
+
+    fn say(&mut self, message: impl Display) {
+        report::say_to(&mut self.notices, message);
+    }
+}

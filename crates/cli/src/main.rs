@@ -1,0 +1,45 @@
+//! The `pinwire` command.
+
+#![forbid(unsafe_code)]
+
+mod launch;
+mod report;
+mod run;
+mod soft_roce;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Typed message passing over RDMA, shared memory and TCP
+#[derive(Parser)]
+#[command(name = "pinwire", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start the ranks of a job on this host
+    Run(run::Args),
+    /// Run a command where there is a soft-RoCE (rxe) device
+    SoftRoce(soft_roce::Args),
+    #[command(name = launch::supervisor::SUBCOMMAND, hide = true)]
+    Supervise(launch::supervisor::Args),
+    #[command(name = soft_roce::agent::SUBCOMMAND, hide = true)]
+    GuestAgent,
+}
+
+fn main() -> ExitCode {
+    let status = match Cli::parse().command {
+        Command::Run(args) => run::main(args),
+        Command::SoftRoce(args) => soft_roce::main(args),
+        Command::Supervise(args) => launch::supervisor::main(args),
+        Command::GuestAgent => soft_roce::agent::main(),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        report::say(format_args!("{error:#}"));
+        report::OWN_FAILURE
+    }))
+}

@@ -1,0 +1,63 @@
+#!/busybox sh
+# shellcheck shell=dash
+# A guest's first process. It mounts the host's files, makes the rxe device and starts the agent.
+# Any failure powers the guest off, and the host then shows the console.
+trap '/busybox poweroff -f' EXIT
+set -eu
+export PATH=/applets
+/busybox mkdir -p /applets /proc /host /layers
+/busybox mount -t proc proc /proc
+/busybox --install -s /applets
+
+# These come from the kernel's command line.
+: "${guest_name:?}" "${guest_address:?}"
+
+for module in /modules/*; do
+    # A driver for a feature that this processor lacks refuses to load, and is not needed.
+    [ ! -e "$module" ] || insmod "$module" || true
+done
+
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+
+# Temporary directories show the host's files, since the command may be one, and keep what is
+# written to them in the guest's memory.
+mount -t tmpfs layers /layers
+for link in /writable/*; do
+    [ -L "$link" ] || continue
+    directory=/host$(readlink "$link")
+    layer=/layers/${link##*/}
+    mkdir -p "$layer/lower" "$layer/upper" "$layer/work"
+    chmod 1777 "$layer/upper"
+    mount -o bind "$directory" "$layer/lower"
+    mount -t overlay -o "lowerdir=$layer/lower,upperdir=$layer/upper,workdir=$layer/work" \
+        overlay "$directory"
+done
+
+mount -t proc proc /host/proc
+mount -t sysfs sys /host/sys
+mount -t devtmpfs dev /host/dev
+mkdir -p /host/dev/shm /host/dev/pts
+mount -t tmpfs shm /host/dev/shm
+mount -t devpts pts /host/dev/pts
+ln -s /proc/self/fd /host/dev/fd
+ln -s fd/0 /host/dev/stdin
+ln -s fd/1 /host/dev/stdout
+ln -s fd/2 /host/dev/stderr
+
+hostname "$guest_name"
+ip link set lo up
+# A guest that is alone has no network card.
+if [ ! -e /host/sys/class/net/eth0 ]; then
+    ip link set dummy0 name eth0 || ip link add eth0 type dummy
+fi
+# Skipping duplicate detection makes the link-local address, and so its GID, usable at once.
+echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad || true
+ip link set eth0 mtu 9000 up
+ip address add "$guest_address" dev eth0
+chroot /host "$(readlink /programs/rdma)" link add rxe0 type rxe netdev eth0
+chmod 666 /host/dev/infiniband/*
+until grep -q ACTIVE /host/sys/class/infiniband/rxe0/ports/1/state; do
+    sleep 0.05
+done
+
+exec switch_root /host "$(readlink /programs/pinwire)" internal-guest-agent

@@ -1,0 +1,168 @@
+//! Runs a job in guests: boots them all, starts them together, and waits for their statuses.
+
+use std::env;
+use std::io::{self, BufReader, ErrorKind, IsTerminal, PipeWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow};
+use rustix::process::Signal;
+
+use super::guest::{Guest, Machine};
+use super::network;
+use super::protocol::{self, Kind};
+use crate::launch::Job;
+use crate::launch::output::{Merge, Stream};
+use crate::report;
+
+/// How long a guest may take to boot, and how long it may be silent after that.
+const SILENCE: Duration = Duration::from_secs(120);
+
+/// How long the other hosts have to report after one fails. Emulated ranks are slow.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// How a guest's part of the job ended.
+enum Ending {
+    Exited(u8),
+    Lost(io::Error),
+    CannotWrite(io::Error),
+}
+
+pub(super) fn run(
+    machine: &Machine,
+    hosts: u8,
+    job: &Job,
+    timeout: Option<Duration>,
+) -> Result<u8> {
+    let directory = env::current_dir().context("cannot find the working directory")?;
+    let (mut guests, sockets) = boot(machine, hosts)?;
+
+    let mut merge = Merge::default();
+    let (ended, endings) = mpsc::channel();
+    for (host, socket) in sockets.into_iter().enumerate() {
+        let pipes = match hosts {
+            1 => None,
+            _ => Some([merge.pipe(Stream::Out)?, merge.pipe(Stream::Err)?]),
+        };
+        let (share, directory) = (job.share(host as u32, hosts.into()), directory.clone());
+        let (sender, ended) = (socket.try_clone()?, ended.clone());
+        // Sending fails only if the guest has gone, which the other thread reports.
+        thread::Builder::new().spawn(move || send_job(&sender, &share, &directory, host == 0))?;
+        thread::Builder::new().spawn(move || ended.send((host, relay(socket, pipes))).is_ok())?;
+    }
+    let copy = thread::Builder::new().spawn(move || merge.copy())?;
+
+    let outcome = wait(&mut guests, &endings, timeout);
+    drop(guests);
+    copy.join().ok().context("the copy of output panicked")??;
+    let (status, notice) = outcome?;
+    if let Some(notice) = notice {
+        report::say(notice);
+    }
+    Ok(status)
+}
+
+/// Returns once every guest's agent has spoken.
+fn boot(machine: &Machine, hosts: u8) -> Result<(Vec<Guest>, Vec<UnixStream>)> {
+    let mut cables = network::cables(hosts).context("cannot connect the guests")?.into_iter();
+    let booted = (0..hosts).map(|host| machine.boot(host, cables.next()));
+    let (mut guests, sockets): (Vec<_>, Vec<UnixStream>) = booted.collect::<Result<_>>()?;
+    for (host, socket) in sockets.iter().enumerate() {
+        socket.set_read_timeout(Some(SILENCE))?;
+        if let Err(error) = protocol::receive(socket) {
+            return Err(lost(guests.swap_remove(host), host, &error, "while booting"));
+        }
+    }
+    Ok((guests, sockets))
+}
+
+fn send_job(socket: &UnixStream, job: &Job, directory: &Path, with_input: bool) -> io::Result<()> {
+    for argument in job.plan.arguments() {
+        protocol::send(socket, Kind::Argument, argument.as_bytes())?;
+    }
+    for (name, value) in env::vars_os().chain(job.variables()) {
+        protocol::send(socket, Kind::Variable, &[name.as_bytes(), value.as_bytes()].join(&0))?;
+    }
+    protocol::send(socket, Kind::Start, directory.as_os_str().as_bytes())?;
+    // Reading a terminal unasked would take the user's typing, or stop a job in the background.
+    if with_input && !io::stdin().is_terminal() {
+        // Input that cannot be read, as under `nohup`, has simply ended.
+        let _ =
+            protocol::in_pieces(io::stdin(), |piece| protocol::send(socket, Kind::Stdin, piece));
+    }
+    protocol::send(socket, Kind::Stdin, &[])
+}
+
+/// Copies a guest's output to `pipes`, or with none, straight to ours.
+fn relay(socket: UnixStream, mut pipes: Option<[PipeWriter; 2]>) -> Ending {
+    let mut socket = BufReader::new(socket);
+    loop {
+        let (stream, bytes) = match protocol::receive(&mut socket) {
+            Ok((Kind::Alive, _)) => continue,
+            Ok((Kind::Stdout, bytes)) => (Stream::Out, bytes),
+            Ok((Kind::Stderr, bytes)) => (Stream::Err, bytes),
+            Ok((Kind::Exit, status)) if status.len() == 1 => return Ending::Exited(status[0]),
+            Ok(_) => return Ending::Lost(protocol::malformed()),
+            Err(error) => return Ending::Lost(error),
+        };
+        let written = match &mut pipes {
+            Some(pipes) => pipes[stream as usize].write_all(&bytes),
+            None => stream.write_all(&bytes),
+        };
+        if let Err(error) = written {
+            return Ending::CannotWrite(error);
+        }
+    }
+}
+
+/// Returns the job's status, and what to say after the last of its output.
+fn wait(
+    guests: &mut Vec<Guest>,
+    endings: &Receiver<(usize, Ending)>,
+    timeout: Option<Duration>,
+) -> Result<(u8, Option<String>)> {
+    let mut status = 0;
+    let (mut since, mut limit) = (Instant::now(), timeout.unwrap_or(Duration::MAX));
+    for _ in 0..guests.len() {
+        match endings.recv_timeout(limit.saturating_sub(since.elapsed())) {
+            Ok((_, Ending::Exited(code))) if code == 0 || status != 0 => {}
+            Ok((_, Ending::Exited(code))) => {
+                status = code;
+                (since, limit) = (Instant::now(), GRACE.min(limit.saturating_sub(since.elapsed())));
+            }
+            Ok((host, Ending::Lost(error))) => {
+                return Err(lost(guests.swap_remove(host), host, &error, "while the command ran"));
+            }
+            Ok((_, Ending::CannotWrite(error))) if error.kind() == ErrorKind::BrokenPipe => {
+                return Ok((report::killed_by(Signal::PIPE.as_raw()), None));
+            }
+            Ok((_, Ending::CannotWrite(error))) => {
+                return Err(error).context("cannot write the job's output");
+            }
+            Err(_) if status != 0 => {
+                return Ok((status, Some("stopped the remaining hosts".into())));
+            }
+            Err(_) => {
+                let notice = format!("timed out after {}", humantime::format_duration(limit));
+                return Ok((report::TIMED_OUT, Some(notice)));
+            }
+        }
+    }
+    Ok((status, None))
+}
+
+fn lost(guest: Guest, host: usize, error: &io::Error, when: &str) -> Error {
+    let what = match error.kind() {
+        ErrorKind::WouldBlock => format!("was silent for {} s", SILENCE.as_secs()),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => "stopped".to_owned(),
+        _ => format!("failed ({error})"),
+    };
+    match guest.last_words().as_str() {
+        "" => anyhow!("guest {host} {what} {when}, with nothing on its console"),
+        words => anyhow!("guest {host} {what} {when}. Its console ends:\n{words}"),
+    }
+}
