@@ -1,0 +1,31 @@
+//! Memory with one owner. Internal to `pinwire`: nothing here is a stable interface.
+//!
+//! A [`Pool`] cuts blocks from a few large [`Region`]s, which same-host peers can map and a NIC can
+//! register. A [`Span`] is the sole right to some bytes, wherever they came from: a pool, a `Vec`,
+//! a peer ([`Lease`]) or a borrowed slice ([`lend_mut`]). [`Buf`] is its typed, public face.
+
+mod buddy;
+mod buf;
+mod frozen;
+mod heap;
+mod lease;
+mod loan;
+mod payload;
+mod plain;
+#[cfg(feature = "poison")]
+mod poison;
+mod pool;
+mod region;
+mod span;
+
+pub use buf::Buf;
+pub use frozen::{Frozen, View};
+pub use lease::{Lease, Lender};
+pub use loan::{Lent, lend, lend_mut};
+pub use payload::Payload;
+pub use plain::{
+    Fingerprint, Plain, TypeInfo, bytes_of, bytes_of_mut, elements_of, elements_of_mut,
+};
+pub use pool::Pool;
+pub use region::{Place, Region, RegionId};
+pub use span::Span;

@@ -1,0 +1,103 @@
+//! Borrowed slices as owned values, for the length of one blocking call.
+
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::span::{Keeper, Span};
+
+/// Runs `body` with `bytes` as an owned, read-only value.
+///
+/// Every piece must be dropped by the time `body` returns or unwinds. Otherwise the process aborts,
+/// as the only sound course.
+#[inline]
+pub fn lend<R>(bytes: &[u8], body: impl FnOnce(Lent) -> R) -> R {
+    let count = AtomicUsize::new(1);
+    let _scope = Scope(&count);
+    body(Lent { bytes: NonNull::from(bytes), ticket: Ticket(NonNull::from(&count)) })
+}
+
+/// As [`lend`], for bytes that may be written.
+#[inline]
+pub fn lend_mut<R>(bytes: &mut [u8], body: impl FnOnce(Span) -> R) -> R {
+    let count = AtomicUsize::new(1);
+    let _scope = Scope(&count);
+    let (len, keeper) = (bytes.len(), Keeper::Loan(Ticket(NonNull::from(&count))));
+    // SAFETY: `bytes` stays borrowed until the scope has seen every ticket dropped.
+    body(unsafe { Span::from_parts(NonNull::from(bytes).cast(), len, keeper) })
+}
+
+/// A read-only loan.
+#[derive(Clone, Debug)]
+pub struct Lent {
+    bytes: NonNull<[u8]>,
+    ticket: Ticket,
+}
+
+// SAFETY: it stands for a `&[u8]`, and its ticket is an atomic count.
+unsafe impl Send for Lent {}
+// SAFETY: as above.
+unsafe impl Sync for Lent {}
+
+impl Lent {
+    /// Part of the same loan. Panics as slicing does.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self { bytes: NonNull::from(&self[range]), ticket: self.ticket.clone() }
+    }
+}
+
+impl Deref for Lent {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the slice stays borrowed while the ticket lives.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+/// One share of a loan, counted in the lender's stack frame.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Ticket(NonNull<AtomicUsize>);
+
+impl Ticket {
+    #[inline]
+    fn count(&self) -> &AtomicUsize {
+        // SAFETY: the lender's frame does not end while the count includes this ticket.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Clone for Ticket {
+    fn clone(&self) -> Self {
+        // Relaxed: the ticket in hand already holds the loan open.
+        self.count().fetch_add(1, Ordering::Relaxed);
+        Self(self.0)
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        // Release: pairs with the scope's load, so that the lender sees what was written.
+        self.count().fetch_sub(1, Ordering::Release);
+    }
+}
+
+struct Scope<'a>(&'a AtomicUsize);
+
+impl Drop for Scope<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Acquire: pairs with each ticket's drop.
+        if self.0.load(Ordering::Acquire) != 0 {
+            escaped();
+        }
+    }
+}
+
+#[cold]
+fn escaped() -> ! {
+    eprintln!("pinwire: internal error: a borrowed slice outlived its call");
+    std::process::abort()
+}
