@@ -1,0 +1,5 @@
+//! Runs the `pinwire` command as a user would.
+
+mod harness;
+mod run;
+mod soft_roce;
