@@ -176,7 +176,7 @@ fn guests_of_an_ordinary_user_share_one_fetch_of_the_kernel() {
     // The build directory may be closed to other users.
     let home = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&home, fs::Permissions::from_mode(0o777)).unwrap();
-    let program = home.path().join("pinwire");
+    let program = home.path().join("command");
     // Copying in this process would let another test's fork hold the file open for writing.
     finish(Command::new("cp").arg(PINWIRE).arg(&program)).exited(0);
 
