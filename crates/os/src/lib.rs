@@ -3,3 +3,4 @@
 //! This crate is internal to pinwire and has no stable API.
 
 pub mod process;
+pub mod socket;
