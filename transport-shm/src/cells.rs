@@ -1,0 +1,62 @@
+//! A window on memory that another process uses at the same time.
+
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use pinwire_memory::Region;
+
+use crate::copy::copy;
+
+/// `SIZE` bytes of a region. Offsets are in bytes, and one that is out of bounds panics.
+#[derive(Clone, Debug)]
+pub(crate) struct Cells<const SIZE: usize> {
+    start: NonNull<u8>,
+    _region: Arc<Region>,
+}
+
+// SAFETY: the mapping lives as long as the window, and its safe methods are atomic.
+unsafe impl<const SIZE: usize> Send for Cells<SIZE> {}
+// SAFETY: as above.
+unsafe impl<const SIZE: usize> Sync for Cells<SIZE> {}
+
+impl<const SIZE: usize> Cells<SIZE> {
+    pub(crate) fn new(region: &Arc<Region>, offset: usize) -> Self {
+        assert!(offset.is_multiple_of(size_of::<u64>()) && offset + SIZE <= region.size());
+        // SAFETY: the offset is inside the mapping.
+        Self { start: unsafe { region.base().add(offset) }, _region: region.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(size_of::<u64>()));
+        // SAFETY: the word is mapped and aligned, and whoever reads or writes it as plain bytes
+        // has promised that nothing else uses it meanwhile.
+        unsafe { AtomicU64::from_ptr(self.address(offset, size_of::<u64>()).cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else reads or writes the destination during the call.
+    #[inline]
+    pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the destination is mapped, and the caller vouches that it is ours.
+        unsafe { copy(bytes.as_ptr(), self.address(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing writes these bytes while they are borrowed.
+    #[inline]
+    pub(crate) unsafe fn read(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: the bytes are mapped, and the caller vouches that they are still.
+        unsafe { slice::from_raw_parts(self.address(offset, len), len) }
+    }
+
+    #[inline]
+    fn address(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(len <= SIZE && offset <= SIZE - len);
+        self.start.as_ptr().wrapping_add(offset)
+    }
+}

@@ -1,0 +1,134 @@
+//! Checks a peer's records and hands them to the engine.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use pinwire_engine::transport::{PeerId, Sink, StreamId};
+use pinwire_memory::{Region, RegionId, Span};
+
+use super::Commons;
+use crate::cells::Cells;
+use crate::chunks::{CHUNK, CHUNKS_SIZE};
+use crate::copy::copy;
+use crate::corrupt;
+use crate::gifts::{Deed, Loans, Tenancy};
+use crate::layout::kind;
+use crate::regions::Mapped;
+use crate::ring::Record;
+use crate::socket::{Listener, Notice};
+use crate::waker::Waker;
+
+/// What it takes to make sense of a peer's records.
+#[derive(Debug)]
+pub(super) struct Inbox {
+    pub(super) peer: PeerId,
+    pub(super) listener: Listener,
+    pub(super) tenancy: Arc<Tenancy>,
+    pub(super) peers_chunks: Cells<CHUNKS_SIZE>,
+    pub(super) peer_has_closed: Cells<8>,
+    pub(super) has_heard_end: bool,
+    pub(super) regions: Mapped,
+    pub(super) loans: Loans,
+}
+
+impl Inbox {
+    /// Returns the record's kind.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        record: Record<'_>,
+        sink: &mut impl Sink,
+        commons: &mut Commons,
+    ) -> io::Result<u8> {
+        if record.kind == kind::FRAME {
+            sink.frame(self.peer, &record.header, record.payload);
+        } else {
+            self.deliver_bulk(&record, sink, commons)?;
+        }
+        Ok(record.kind)
+    }
+
+    #[inline(never)]
+    fn deliver_bulk(
+        &mut self,
+        &Record { kind, ref header, payload }: &Record<'_>,
+        sink: &mut impl Sink,
+        commons: &mut Commons,
+    ) -> io::Result<()> {
+        let deed = || bytemuck::try_pod_read_unaligned(payload).map_err(|_| corrupt("half a gift"));
+        match kind {
+            kind::BYTES => self.land(StreamId(header[0]), payload, sink),
+            kind::CHUNK => self.land(StreamId(header[0]), self.chunk(header[1], header[2])?, sink),
+            kind::GIFT => sink.gift(self.peer, header, self.lease(deed()?, &commons.waker)?),
+            kind::HOMECOMING => {
+                let loan = self.loans.come_home(deed()?);
+                let (span, lent) =
+                    loan.ok_or_else(|| corrupt("the return of what was not lent"))?;
+                commons.lendable += lent;
+                sink.gift(self.peer, header, span);
+            }
+            kind::RELEASE => {
+                let span = self.loans.release(header[0]);
+                commons.lendable += span.ok_or_else(|| corrupt("the release of no loan"))?.len();
+            }
+            _ => return Err(corrupt("a record of no known kind")),
+        }
+        Ok(())
+    }
+
+    fn chunk(&self, offset: u64, len: u64) -> io::Result<&[u8]> {
+        if len > CHUNK as u64 || offset > CHUNKS_SIZE as u64 - len {
+            return Err(corrupt("a chunk that is out of bounds"));
+        }
+        // SAFETY: the peer leaves a chunk alone until we publish a position past its record.
+        Ok(unsafe { self.peers_chunks.read(offset as usize, len as usize) })
+    }
+
+    /// As [`Sink::streamed`], with a copy that is fast at every alignment.
+    fn land(&self, stream: StreamId, bytes: &[u8], sink: &mut impl Sink) {
+        let landing = sink.landing(self.peer, stream);
+        let len = landing.len().min(bytes.len());
+        if len > 0 {
+            // SAFETY: both slices hold `len` bytes, and one is borrowed uniquely.
+            unsafe { copy(bytes.as_ptr(), landing.as_mut_ptr(), len) };
+            sink.landed(self.peer, stream, len);
+        }
+    }
+
+    fn lease(&mut self, deed: Deed, waker: &Waker) -> io::Result<Span> {
+        let region = self.region(RegionId(deed.region), waker)?;
+        // SAFETY: the peer keeps the span among its loans until it gets the token back or hears the
+        // socket end, which the tenancy prevents.
+        unsafe { Span::leased(region, deed.offset, deed.len, self.tenancy.clone(), deed.token) }
+            .ok_or_else(|| corrupt("a gift that is out of bounds"))
+    }
+
+    /// A region is on the socket before any record names it.
+    pub(super) fn region(&mut self, id: RegionId, waker: &Waker) -> io::Result<Arc<Region>> {
+        if !self.regions.contains(id) {
+            // Another thread may be asleep on a bell that is about to be swallowed.
+            waker.nudge();
+            self.listen()?;
+        }
+        self.regions.get(id)
+    }
+
+    pub(super) fn listen(&mut self) -> io::Result<()> {
+        while !self.has_heard_end {
+            match self.listener.next()? {
+                None => break,
+                Some(Notice::Bell) => {}
+                Some(Notice::Shown(id, file)) => self.regions.insert(id, file),
+                Some(Notice::Retired(id)) => self.regions.remove(id),
+                Some(Notice::End) => self.has_heard_end = true,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn peer_has_closed(&self) -> bool {
+        // Acquire: pairs with `Channel::end`.
+        self.peer_has_closed.word(0).load(Acquire) != 0
+    }
+}

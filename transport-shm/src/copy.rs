@@ -1,0 +1,64 @@
+//! `memcpy`, without its call for a few words and without its worst alignments.
+
+use std::hint::black_box;
+use std::ptr::copy_nonoverlapping;
+
+pub(crate) const PAGE: usize = 4096;
+
+/// glibc copies anything longer with `rep movsb`. On AMD processors that is some twenty times
+/// slower when the destination lies just past the source, modulo a page.
+const LONGEST_VECTOR_COPY: usize = 2048;
+const JUST_PAST: std::ops::Range<usize> = 1..256;
+
+/// # Safety
+///
+/// As for [`copy_nonoverlapping`].
+#[inline]
+pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: every part lies within the `len` bytes that the caller vouches for.
+    unsafe {
+        match len {
+            0 => {}
+            8..=24 => {
+                for at in [0, len / 2 - 4, len - 8] {
+                    copy_nonoverlapping(from.add(at), to.add(at), 8);
+                }
+            }
+            1..=LONGEST_VECTOR_COPY => copy_nonoverlapping(from, to, len),
+            _ => copy_long(from, to, len),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_nonoverlapping`], and `len` is not zero.
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let is_aliased = JUST_PAST.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE));
+    // Hidden from the optimiser, which would otherwise be free to join the steps up again.
+    let step = black_box(if is_aliased { LONGEST_VECTOR_COPY } else { len });
+    for at in (0..len).step_by(step) {
+        // SAFETY: the step ends within `len`.
+        unsafe { copy_nonoverlapping(from.add(at), to.add(at), step.min(len - at)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exactly_the_given_bytes_are_copied_at_every_length_and_distance() {
+        let source: Vec<u8> = (0..5000).map(|index| (index % 251 + 1) as u8).collect();
+        for len in (0..=33).chain([2048, 2049, 4096, 5000]) {
+            let mut target = vec![0; len + PAGE];
+            for at in 0..PAGE {
+                // SAFETY: both vectors hold `len` bytes from there.
+                unsafe { copy(source.as_ptr(), target[at..].as_mut_ptr(), len) };
+                assert_eq!(target[at..at + len], source[..len]);
+                target[at..at + len].fill(0);
+            }
+            assert!(target.iter().all(|&byte| byte == 0), "a copy of {len} bytes overran");
+        }
+    }
+}

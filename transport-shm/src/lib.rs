@@ -1,0 +1,37 @@
+//! The transport between ranks on one host. Internal to `pinwire`: nothing here is a stable
+//! interface.
+//!
+//! Two ranks share a ring each way, which carries everything in order: frames, gifts, and the
+//! places of stream bytes, which lie in chunks of the sender's. A Unix socket beside the rings
+//! passes regions, wakes a sleeper, and by its end shows that the peer holds no memory of ours.
+//!
+//! All memory is anonymous, so nothing outlives the job, and no rank needs the right to trace
+//! another.
+
+mod barrier;
+mod cells;
+mod channel;
+mod chunks;
+mod copy;
+mod gifts;
+mod handshake;
+mod layout;
+mod reads;
+mod regions;
+mod remains;
+mod ring;
+mod roster;
+mod shm;
+mod signal;
+mod socket;
+mod waker;
+
+pub use handshake::{Handshaker, Link};
+pub use shm::Shm;
+
+/// The error for a peer that broke the protocol.
+#[cold]
+fn corrupt(what: &str) -> std::io::Error {
+    let text = format!("shared memory holds {what}; look for a stray write in either program");
+    std::io::Error::new(std::io::ErrorKind::InvalidData, text)
+}

@@ -1,0 +1,277 @@
+//! The transport itself.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use pinwire_engine::transport::{
+    Header, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
+};
+use pinwire_memory::{Payload, Region, Span};
+
+use crate::barrier;
+use crate::channel::{Channel, Commons};
+use crate::chunks::Chunks;
+use crate::gifts::Releases;
+use crate::handshake::{Handshaker, Link};
+use crate::layout::{Home, kind};
+use crate::regions::Shown;
+use crate::remains::{self, Remains};
+use crate::roster::Roster;
+use crate::waker::Waker;
+
+/// A ring that stays empty for this many turns, which is a fraction of a millisecond, is parked.
+const IDLE_TURNS: usize = 1 << 16;
+/// So few rings cost less to watch than to park.
+const ALWAYS_WATCHED: usize = 2;
+
+/// One rank's links to the ranks on its host.
+///
+/// Whatever was exposed must stay unchanged until its link is closed, or this is dropped.
+#[derive(Debug)]
+pub struct Shm {
+    roster: Roster,
+    turns: usize,
+    commons: Commons,
+    releases: Releases,
+    remains: Vec<Remains>,
+    handshaker: Handshaker,
+}
+
+impl Shm {
+    /// How many bytes peers may hold by default before gifts are copied.
+    pub const DEFAULT_LENDING_LIMIT: usize = 256 << 20;
+
+    /// A transport with no links. It is quickest to make while the process has only one thread.
+    pub fn new() -> io::Result<Self> {
+        Self::with_lending_limit(Self::DEFAULT_LENDING_LIMIT)
+    }
+
+    /// As [`Shm::new`], but lending at most `lendable` bytes at a time.
+    pub fn with_lending_limit(lendable: usize) -> io::Result<Self> {
+        // Registers now, before the caller starts threads that would make it slow.
+        barrier::is_asymmetric();
+        remains::bequeath([]);
+        let home = Arc::new(Region::create(Home::SIZE)?);
+        let Home { door, chunks } = Home::new(&home);
+        let waker = Arc::new(Waker::new(door)?);
+        Ok(Self {
+            roster: Roster::default(),
+            turns: 0,
+            releases: Releases::new(waker.clone()),
+            commons: Commons {
+                waker,
+                chunks: Chunks::new(chunks),
+                shown: Shown::default(),
+                lendable,
+            },
+            remains: Vec::new(),
+            handshaker: Handshaker { home },
+        })
+    }
+
+    /// What to sleep on after [`Transport::arm`]. It never changes.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.commons.waker.descriptor()
+    }
+
+    /// Makes this transport's links.
+    pub fn handshaker(&self) -> Handshaker {
+        self.handshaker.clone()
+    }
+
+    /// Adopts a link from this transport's handshaker, which the next poll reports. If `peer` has a
+    /// link already, the new one is dropped.
+    pub fn attach(&mut self, peer: PeerId, link: Link) {
+        if self.roster.get(peer).is_some() {
+            return;
+        }
+        let mut channel = Channel::new(peer, link, &self.releases);
+        if let Err(error) = self.commons.waker.watch(peer, channel.listener()) {
+            channel.end(Some(error));
+        }
+        self.roster.insert(peer, channel);
+        self.schedule(peer);
+    }
+
+    /// Has a poll visit a channel that was just given work, even if the poller is asleep.
+    fn schedule(&mut self, peer: PeerId) {
+        self.roster.watch(peer);
+        self.commons.waker.nudge();
+    }
+
+    #[cold]
+    fn send_releases(&mut self) -> bool {
+        self.releases.send(|peer, token| {
+            // Once a link has ended, the end of its socket releases everything.
+            let Some(channel) = self.roster.open(peer) else { return true };
+            let is_sent = channel.push(kind::RELEASE, &[token, 0, 0, 0], &[]);
+            if !is_sent {
+                self.roster.watch(peer);
+            }
+            is_sent
+        })
+    }
+
+    #[cold]
+    fn bury(&mut self, peer: PeerId, sink: &mut impl Sink) {
+        let Some(mut channel) = self.roster.remove(peer) else { return };
+        channel.report_end(sink);
+        channel.reclaim(&mut self.commons.chunks);
+        self.commons.shown.forget(peer);
+        self.remains.push(channel.into_remains());
+        self.sweep_remains();
+    }
+
+    fn sweep_remains(&mut self) {
+        for remains in self.remains.extract_if(.., |remains| remains.is_released()) {
+            self.commons.waker.unwatch(&remains.listener);
+            self.commons.lendable += remains.loans.bytes();
+            remains.chunks.into_iter().for_each(|chunk| self.commons.chunks.put_back(chunk));
+        }
+    }
+}
+
+impl Transport for Shm {
+    #[inline]
+    fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
+        let Some(channel) = self.roster.open(peer) else { return false };
+        let is_sent = channel.push(kind::FRAME, header, payload);
+        if !is_sent {
+            self.roster.watch(peer);
+        }
+        is_sent
+    }
+
+    fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize {
+        let chunks = &mut self.commons.chunks;
+        if chunks.is_exhausted() {
+            self.roster.all().for_each(|channel| channel.reclaim(chunks));
+        }
+        let Some(channel) = self.roster.open(peer) else { return 0 };
+        let taken = channel.stream(stream, bytes, chunks);
+        if channel.awaits_room() {
+            self.roster.watch(peer);
+        }
+        taken
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        if self.commons.waker.door.has_knocks() {
+            self.roster.answer(&self.commons.waker.door);
+        }
+        if self.roster.watched() > ALWAYS_WATCHED {
+            self.turns += self.roster.watched();
+            if self.turns >= IDLE_TURNS {
+                self.turns = 0;
+                self.roster.park(|channel| !channel.take_activity());
+            }
+        }
+        let mut progressed = self.releases.is_pending() && self.send_releases();
+        for _ in 0..self.roster.watched() {
+            let Some((peer, channel)) = self.roster.next_turn() else { break };
+            if channel.may_have_work() && channel.poll(sink, &mut self.commons) {
+                progressed = true;
+                if channel.has_ended() {
+                    self.bury(peer, sink);
+                }
+                if sink.is_satisfied() {
+                    break;
+                }
+            }
+        }
+        progressed
+    }
+
+    fn check(&mut self, _: &mut impl Sink) {
+        let mut has_heard_remains = false;
+        self.commons.waker.consume(|peer| match self.roster.get(peer) {
+            Some(channel) => {
+                channel.listen();
+                self.roster.watch(peer);
+            }
+            None => has_heard_remains = true,
+        });
+        if has_heard_remains {
+            self.sweep_remains();
+        }
+        self.commons.shown.sweep(|peer, region| {
+            self.roster.open(peer).is_none_or(|channel| channel.speaker().retire(region))
+        });
+    }
+
+    fn arm(&mut self) -> bool {
+        let door = &self.commons.waker.door;
+        self.roster.answer(door);
+        if self.roster.has_work() {
+            return false;
+        }
+        door.set_asleep(true);
+        self.roster.park(|_| true);
+        self.roster.watched() == 0 && !door.has_knocks() && !self.releases.has_new()
+    }
+
+    fn flush(&mut self) {
+        if self.releases.is_pending() {
+            self.send_releases();
+        }
+    }
+
+    #[inline]
+    fn has_output(&self) -> bool {
+        self.releases.is_pending()
+    }
+
+    fn close(&mut self, peer: PeerId) {
+        self.flush();
+        self.abort(peer);
+    }
+
+    fn abort(&mut self, peer: PeerId) {
+        if let Some(channel) = self.roster.get(peer) {
+            channel.end(None);
+            self.schedule(peer);
+        }
+    }
+
+    fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
+        let (place, channel) = (payload.place()?, self.roster.open(peer)?);
+        let key = [place.region.id().0, place.offset as u64, payload.len() as u64];
+        self.commons.shown.show(place.region, peer, channel.speaker()).then_some(key)
+    }
+
+    fn read(
+        &mut self,
+        peer: PeerId,
+        read: ReadId,
+        key: RemoteKey,
+        len: usize,
+        into: Span,
+    ) -> Result<(), Span> {
+        let Some(channel) = self.roster.open(peer) else { return Err(into) };
+        let result = channel.start_read(read, key, len, into, &self.commons.waker);
+        self.schedule(peer);
+        result
+    }
+
+    fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
+        let Some(channel) = self.roster.open(peer) else { return Err(Refused::NoRoom(gift)) };
+        let result = channel.give(header, gift, &mut self.commons);
+        if channel.awaits_room() {
+            self.roster.watch(peer);
+        }
+        result
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        self.flush();
+        for mut channel in self.roster.drain() {
+            channel.end(None);
+            self.remains.push(channel.into_remains());
+        }
+        remains::bequeath(self.remains.drain(..));
+    }
+}
