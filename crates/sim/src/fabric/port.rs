@@ -1,0 +1,281 @@
+//! A node's transport. It panics where its caller breaks the trait's rules.
+
+use std::{io, mem};
+
+use pinwire_engine::transport::{
+    Header, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
+};
+use pinwire_memory::{Payload, Span};
+
+use super::Fabric;
+use super::world::{Kind, Packet, Read, State, World};
+
+/// The most packets that one poll delivers.
+const BATCH: usize = 16;
+
+/// A node's way onto a [`Fabric`]. Dropping it crashes the node.
+#[derive(Debug)]
+pub struct Port {
+    fabric: Fabric,
+    id: PeerId,
+}
+
+impl Port {
+    pub(super) fn new(fabric: Fabric, id: PeerId) -> Self {
+        Self { fabric, id }
+    }
+
+    /// The name by which other nodes know this one.
+    pub fn id(&self) -> PeerId {
+        self.id
+    }
+
+    /// The network that this port belongs to.
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.fabric.crash(self.id);
+    }
+}
+
+impl Transport for Port {
+    fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
+        let mut world = self.fabric.world();
+        assert!(payload.len() <= world.profile.limits.frame, "a frame is past the link's limit");
+        let has_room = world.admits_frame(self.id, peer);
+        if has_room {
+            let packet = Packet::Frame(*header, payload.to_vec());
+            world.accept_frame(self.id, peer, packet, payload.len(), urgency);
+        }
+        has_room
+    }
+
+    fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize {
+        let mut world = self.fabric.world();
+        assert!(!bytes.is_empty(), "an empty stream was offered");
+        if world.state(self.id, peer) != Some(State::Open) {
+            return 0;
+        }
+        let unfinished = world.end(self.id, peer).stream;
+        let rest = (stream, bytes.len());
+        assert!(unfinished.is_none_or(|left| left == rest), "{rest:?} interrupts {unfinished:?}");
+        if !world.admits(self.id, peer) {
+            return 0;
+        }
+        let most = bytes.len().min(world.profile.limits.frame.max(bytes.len() / 4));
+        let len = if world.whim() { world.chooser.within(1..=most) } else { most };
+        world.release_held(self.id, peer);
+        world.transmit(self.id, peer, Packet::Bytes(stream, bytes[..len].to_vec()));
+        world.nodes[self.id.index()].traffic.bytes += len;
+        let end = world.end(self.id, peer);
+        end.stream = (len < bytes.len()).then_some((stream, bytes.len() - len));
+        end.slots_used += 1 + end.behind.len();
+        end.held = mem::take(&mut end.behind);
+        world.release_held(self.id, peer);
+        len
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.flush();
+        let mut world = self.fabric.world();
+        let node = &mut world.nodes[self.id.index()];
+        let had_work = node.has_work();
+        node.has_new_room = false;
+        for _ in 0..BATCH {
+            let Some(peer) = world.nodes[self.id.index()].ready.pop_front() else { break };
+            world.deliver(self.id, peer, sink);
+            if !world.end(self.id, peer).inbox.is_empty() {
+                world.nodes[self.id.index()].ready.push_back(peer);
+            }
+            if sink.is_satisfied() || world.whim() {
+                break;
+            }
+        }
+        had_work
+    }
+
+    fn check(&mut self, _sink: &mut impl Sink) {}
+
+    fn arm(&mut self) -> bool {
+        let world = self.fabric.world();
+        let node = &world.nodes[self.id.index()];
+        !node.has_work() && node.bursts.iter().all(|peer| node.ends[peer].held.is_empty())
+    }
+
+    fn flush(&mut self) {
+        let mut world = self.fabric.world();
+        for peer in mem::take(&mut world.nodes[self.id.index()].bursts) {
+            world.release_held(self.id, peer);
+        }
+    }
+
+    fn has_output(&self) -> bool {
+        let world = self.fabric.world();
+        let mut ends = world.nodes[self.id.index()].ends.values();
+        ends.any(|end| !end.held.is_empty() || !end.behind.is_empty())
+    }
+
+    fn close(&mut self, peer: PeerId) {
+        let mut world = self.fabric.world();
+        if world.state(self.id, peer) == Some(State::Open) {
+            world.release_held(self.id, peer);
+            world.end(self.id, peer).state = State::Closing;
+            world.transmit(self.id, peer, Packet::End(None));
+        }
+    }
+
+    fn abort(&mut self, peer: PeerId) {
+        let mut world = self.fabric.world();
+        if let Some(State::Open | State::Closing) = world.state(self.id, peer) {
+            let end = world.end(self.id, peer);
+            end.state = State::Closing;
+            end.held.clear();
+            world.cut(self.id, peer, Packet::End(None));
+            world.post(self.id, peer, Packet::End(None));
+        }
+    }
+
+    fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
+        let mut world = self.fabric.world();
+        let place = payload.place()?;
+        if !world.profile.reads || world.state(self.id, peer) != Some(State::Open) || world.whim() {
+            return None;
+        }
+        let region = place.region.id().0;
+        world.end(self.id, peer).regions.insert(region, place.region.clone());
+        Some([region, place.offset as u64, 0])
+    }
+
+    fn read(
+        &mut self,
+        peer: PeerId,
+        id: ReadId,
+        [region, offset, _]: RemoteKey,
+        len: usize,
+        into: Span,
+    ) -> Result<(), Span> {
+        let mut world = self.fabric.world();
+        assert!(len <= into.len(), "a read is longer than its destination");
+        if !world.profile.reads || world.state(self.id, peer) != Some(State::Open) || world.whim() {
+            return Err(into);
+        }
+        world.end(self.id, peer).reads.push(Read { id, region, offset, len, into, is_done: false });
+        world.plan(self.id, peer, Kind::Read(id));
+        Ok(())
+    }
+
+    fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
+        let mut world = self.fabric.world();
+        if !world.profile.gives || gift.place().is_none() || world.whim() {
+            return Err(Refused::MustCopy(gift));
+        }
+        if !world.admits_frame(self.id, peer) {
+            return Err(Refused::NoRoom(gift));
+        }
+        let len = gift.len();
+        world.accept_frame(self.id, peer, Packet::Gift(*header, gift), len, Urgency::Now);
+        Ok(())
+    }
+}
+
+impl World {
+    fn whim(&self) -> bool {
+        self.profile.is_erratic && self.chooser.one_in(6)
+    }
+
+    /// Whether the link takes one more packet. If not, the node will hear when to try again.
+    fn admits(&mut self, from: PeerId, to: PeerId) -> bool {
+        if self.end(from, to).slots_used >= self.profile.slots {
+            self.end(from, to).wants_room = true;
+            false
+        } else if self.whim() {
+            self.plan(from, to, Kind::Room);
+            false
+        } else {
+            true
+        }
+    }
+
+    fn admits_frame(&mut self, from: PeerId, to: PeerId) -> bool {
+        self.state(from, to) == Some(State::Open)
+            && self.end(from, to).behind.len() < self.profile.slots
+            && self.admits(from, to)
+    }
+
+    fn accept_frame(
+        &mut self,
+        from: PeerId,
+        to: PeerId,
+        frame: Packet,
+        len: usize,
+        urgency: Urgency,
+    ) {
+        let profile = self.profile;
+        let node = &mut self.nodes[from.index()];
+        node.traffic.frames += 1;
+        node.traffic.bytes += len;
+        let may_wait = profile.coalesces && urgency == Urgency::Soon;
+        let waits = may_wait && node.bursts.contains(&to);
+        if may_wait && !waits {
+            node.bursts.push(to);
+        }
+        let end = self.end(from, to);
+        if profile.frames_fall_behind && end.stream.is_some() {
+            end.behind.push(frame);
+            return;
+        }
+        end.slots_used += 1;
+        end.held.push(frame);
+        if !waits {
+            self.release_held(from, to);
+        }
+    }
+
+    fn release_held(&mut self, from: PeerId, to: PeerId) {
+        for packet in mem::take(&mut self.end(from, to).held) {
+            self.transmit(from, to, packet);
+        }
+    }
+
+    /// Reports the first packet that waits at `node` from `peer`.
+    fn deliver(&mut self, node: PeerId, peer: PeerId, sink: &mut impl Sink) {
+        let limits = self.profile.limits;
+        let end = self.end(node, peer);
+        let Some(packet) = end.inbox.pop_front() else { return };
+        let took_a_slot =
+            matches!(packet, Packet::Frame(..) | Packet::Gift(..) | Packet::Bytes(..));
+        match packet {
+            Packet::Open => {
+                end.state = State::Open;
+                sink.opened(peer, limits);
+            }
+            Packet::ReadDone(id) => {
+                for read in end.reads.extract_if(.., |read| read.id == id) {
+                    sink.read_ended(id, read.into, true);
+                }
+            }
+            Packet::End(cause) => {
+                for read in end.reads.drain(..) {
+                    sink.read_ended(read.id, read.into, read.is_done);
+                }
+                self.shut(node, peer);
+                sink.closed(peer, cause.map(io::Error::from));
+            }
+            _ if end.state == State::Closing => {}
+            Packet::Frame(header, payload) => sink.frame(peer, &header, &payload),
+            Packet::Gift(header, gift) => sink.gift(peer, &header, gift),
+            Packet::Bytes(stream, bytes) => sink.streamed(peer, stream, &bytes),
+        }
+        let sender = self.end(peer, node);
+        if took_a_slot && sender.state != State::Ended {
+            sender.slots_used -= 1;
+            if mem::take(&mut sender.wants_room) {
+                self.plan(peer, node, Kind::Room);
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The simulated fabric, and the engine on top of it.
+
+mod fabric;
