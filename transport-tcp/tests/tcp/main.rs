@@ -1,5 +1,7 @@
 //! The TCP transport, over loopback.
 
+mod sockets;
+
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
