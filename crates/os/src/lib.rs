@@ -2,5 +2,7 @@
 //!
 //! This crate is internal to pinwire and has no stable API.
 
+pub mod descriptor;
+pub mod exit;
 pub mod process;
 pub mod socket;

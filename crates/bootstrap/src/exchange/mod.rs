@@ -1,0 +1,134 @@
+//! The ways in which ranks that cannot yet reach each other trade a few bytes.
+
+mod attendee;
+mod coordinator;
+mod pmi;
+#[allow(unsafe_code)]
+mod pmix;
+mod threads;
+
+use std::time::Instant;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Context;
+use crate::launcher::check_place;
+use crate::net::WIRE_VERSION;
+use crate::{Error, Launcher, Settings};
+
+type Gathered = Vec<Vec<u8>>;
+
+trait Exchange {
+    /// Returns every rank's bytes, in rank order.
+    fn all_gather(&mut self, mine: &[u8]) -> Result<Gathered, Error>;
+
+    /// Tells the launcher that this rank needs it no more, so that any way of exiting is clean.
+    fn finish(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl<F: FnMut(&[u8]) -> Result<Gathered, Error>> Exchange for F {
+    fn all_gather(&mut self, mine: &[u8]) -> Result<Gathered, Error> {
+        self(mine)
+    }
+}
+
+/// A rank's place in a job, and its means of talking to the others until it has their addresses.
+pub struct Meeting<'a> {
+    pub(crate) rank: u32,
+    pub(crate) size: u32,
+    exchange: Box<dyn Exchange + 'a>,
+}
+
+impl<'a> Meeting<'a> {
+    /// Meets in the way that `launcher` offers.
+    pub fn through(launcher: &Launcher, settings: &Settings) -> Result<Self, Error> {
+        tracing::debug!(%launcher, "starting");
+        let deadline = Instant::now() + settings.startup_timeout;
+        match launcher {
+            Launcher::None => Ok(Self::alone()),
+            Launcher::Manual(place) | Launcher::Torchrun(place) | Launcher::Slurm(place) => {
+                coordinator::meet(place, settings, deadline)
+            }
+            &Launcher::Pmi { rank, size, descriptor } => {
+                Ok(Self::new(rank, size, pmi::Pmi::connect(rank, size, descriptor, deadline)?))
+            }
+            Launcher::Pmix => {
+                let pmix = pmix::Pmix::connect(deadline)?;
+                Ok(Self::new(pmix.rank(), pmix.size(), pmix))
+            }
+        }
+    }
+
+    /// Meets through the program's own all-gather, which is called twice.
+    pub fn supplied(
+        rank: usize,
+        size: usize,
+        all_gather: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>, Error> + 'a,
+    ) -> Result<Self, Error> {
+        let [rank, size] = [rank, size].map(|number| u32::try_from(number).unwrap_or(u32::MAX));
+        check_place(("the rank", rank), ("the size", size))?;
+        Ok(Self::new(rank, size, all_gather))
+    }
+
+    /// One opener for each of `size` threads, in rank order. When any thread drops its opener or its
+    /// meeting early, the others get an error.
+    pub fn among_threads(size: usize) -> Result<Vec<impl FnOnce() -> Self + Send>, Error> {
+        let size = u32::try_from(size).unwrap_or(u32::MAX);
+        check_place(("the rank", 0), ("the number of ranks", size))?;
+        let seats = (0..).zip(threads::seats(size));
+        Ok(seats.map(|(rank, seat)| move || Self::new(rank, size, seat)).collect())
+    }
+
+    fn alone() -> Self {
+        Self::new(0, 1, |mine: &[u8]| Ok(vec![mine.to_vec()]))
+    }
+
+    fn new(rank: u32, size: u32, exchange: impl Exchange + 'a) -> Self {
+        Self { rank, size, exchange: Box::new(exchange) }
+    }
+
+    /// Returns every rank's value, in rank order.
+    pub(crate) fn share<T: Serialize + DeserializeOwned>(
+        &mut self,
+        mine: &T,
+    ) -> Result<Vec<T>, Error> {
+        let label = (WIRE_VERSION, self.rank, self.size);
+        let bytes = postcard::to_stdvec(&(label, mine)).cannot("encode this rank's address")?;
+        let all = self.exchange.all_gather(&bytes)?;
+        if all.len() != self.size as usize {
+            let (got, size) = (all.len(), self.size);
+            return Err(Error::Startup(format!(
+                "the all-gather returned {got} entries for {size} ranks"
+            )));
+        }
+        (0..).zip(&all).map(|(rank, bytes)| self.decode(rank, bytes)).collect()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, rank: u32, bytes: &[u8]) -> Result<T, Error> {
+        let read = || format!("read the entry of rank {rank} from the all-gather");
+        let ((version, claimed, size), rest): ((u32, u32, u32), _) =
+            postcard::take_from_bytes(bytes).cannot(read())?;
+        let problem = if version != WIRE_VERSION {
+            format!(
+                "rank {rank} speaks wire version {version} and this rank speaks {WIRE_VERSION}; \
+                 build every rank with the same pinwire"
+            )
+        } else if (claimed, size) != (rank, self.size) {
+            format!(
+                "entry {rank} of {} in the all-gather came from rank {claimed} of {size}; give each \
+                 rank its own number, and return the entries in rank order",
+                self.size
+            )
+        } else {
+            return postcard::from_bytes(rest).cannot(read());
+        };
+        Err(Error::Startup(problem))
+    }
+
+    pub(crate) fn finish(mut self) -> Result<(), Error> {
+        self.exchange.finish()
+    }
+}

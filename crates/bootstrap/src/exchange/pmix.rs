@@ -1,0 +1,216 @@
+//! PMIx, through a `libpmix` that is loaded at run time, so that building needs none.
+//!
+//! The layouts and numbers are those of `pmix_common.h`, which has kept them since version 2.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::time::Instant;
+
+use libloading::Library;
+
+use super::{Exchange, Gathered};
+use crate::Error;
+use crate::error::Context;
+use crate::launcher::check_place;
+
+const SUCCESS: Status = 0;
+const RANK_WILDCARD: u32 = u32::MAX - 1;
+const SCOPE_GLOBAL: u8 = 3;
+const BOOL: u16 = 1;
+const INT: u16 = 6;
+const UINT32: u16 = 14;
+const BYTE_OBJECT: u16 = 27;
+
+type Status = c_int;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Process {
+    namespace: [u8; 256],
+    rank: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Bytes {
+    start: *const u8,
+    len: usize,
+}
+
+#[repr(C)]
+union Data {
+    flag: bool,
+    int: c_int,
+    uint32: u32,
+    bytes: Bytes,
+    /// As large as the largest member that is left out here.
+    _room: [usize; 3],
+}
+
+#[repr(C)]
+struct Value {
+    kind: u16,
+    data: Data,
+}
+
+#[repr(C)]
+struct Info {
+    key: [u8; 512],
+    flags: u32,
+    value: Value,
+}
+
+impl Info {
+    fn new(name: &str, kind: u16, data: Data) -> Self {
+        let mut key = [0; 512];
+        key[..name.len()].copy_from_slice(name.as_bytes());
+        Self { key, flags: 0, value: Value { kind, data } }
+    }
+}
+
+struct Functions {
+    init: unsafe extern "C" fn(*mut Process, *mut Info, usize) -> Status,
+    put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
+    commit: unsafe extern "C" fn() -> Status,
+    fence: unsafe extern "C" fn(*const Process, usize, *const Info, usize) -> Status,
+    get: unsafe extern "C" fn(
+        *const Process,
+        *const c_char,
+        *const Info,
+        usize,
+        *mut *mut Value,
+    ) -> Status,
+    finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
+    error_string: unsafe extern "C" fn(Status) -> *const c_char,
+}
+
+impl Functions {
+    fn load() -> Result<Self, libloading::Error> {
+        // SAFETY: the library's initialisers ask nothing of the caller, and the types of the fields
+        // are those in `pmix.h`. It is never unloaded, so the functions stay valid.
+        unsafe {
+            let library = ManuallyDrop::new(Library::new("libpmix.so.2")?);
+            Ok(Self {
+                init: *library.get(b"PMIx_Init")?,
+                put: *library.get(b"PMIx_Put")?,
+                commit: *library.get(b"PMIx_Commit")?,
+                fence: *library.get(b"PMIx_Fence")?,
+                get: *library.get(b"PMIx_Get")?,
+                finalize: *library.get(b"PMIx_Finalize")?,
+                error_string: *library.get(b"PMIx_Error_string")?,
+            })
+        }
+    }
+}
+
+pub(super) struct Pmix {
+    functions: Functions,
+    me: Process,
+    size: u32,
+    deadline: Instant,
+    round: u32,
+}
+
+impl Pmix {
+    pub(super) fn connect(deadline: Instant) -> Result<Self, Error> {
+        let functions = Functions::load().map_err(|error| {
+            Error::Startup(format!(
+                "the launcher offers PMIx, but its library does not load ({error}). Install \
+                 libpmix2, or add the launcher's own lib directory to LD_LIBRARY_PATH"
+            ))
+        })?;
+        let me = Process { namespace: [0; 256], rank: 0 };
+        let mut pmix = Self { functions, me, size: 0, deadline, round: 0 };
+        // SAFETY: `me` is valid for writing, and no options are passed.
+        let status = unsafe { (pmix.functions.init)(&mut pmix.me, ptr::null_mut(), 0) };
+        pmix.check(status).cannot("reach the launcher through PMIx")?;
+        let size = pmix.get(RANK_WILDCARD, c"pmix.job.size", UINT32, |data| {
+            // SAFETY: `get` checked that this is the member in use.
+            unsafe { data.uint32 }
+        });
+        pmix.size = size.cannot("get the job's size through PMIx")?;
+        check_place(("the PMIx rank", pmix.me.rank), ("the PMIx job size", pmix.size))?;
+        Ok(pmix)
+    }
+
+    pub(super) fn rank(&self) -> u32 {
+        self.me.rank
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn publish(&self, key: &CStr, bytes: &[u8]) -> Result<(), String> {
+        let bytes = Bytes { start: bytes.as_ptr(), len: bytes.len() };
+        let mut value = Value { kind: BYTE_OBJECT, data: Data { bytes } };
+        // SAFETY: the key and the value are valid for the call, which copies them.
+        self.check(unsafe { (self.functions.put)(SCOPE_GLOBAL, key.as_ptr(), &mut value) })?;
+        // SAFETY: the library is initialised.
+        self.check(unsafe { (self.functions.commit)() })
+    }
+
+    fn fence(&self) -> Result<(), String> {
+        let seconds = self.deadline.saturating_duration_since(Instant::now()).as_secs() + 1;
+        let options = [
+            Info::new("pmix.collect", BOOL, Data { flag: true }),
+            Info::new("pmix.timeout", INT, Data { int: seconds.try_into().unwrap_or(c_int::MAX) }),
+        ];
+        let everyone = Process { rank: RANK_WILDCARD, ..self.me };
+        // SAFETY: both arrays are valid for the lengths given.
+        self.check(unsafe { (self.functions.fence)(&everyone, 1, options.as_ptr(), options.len()) })
+    }
+
+    /// Calls `read` on the value of `key`, if it is of that `kind`.
+    fn get<T>(&self, rank: u32, key: &CStr, kind: u16, read: fn(&Data) -> T) -> Result<T, String> {
+        let process = Process { rank, ..self.me };
+        let mut value = ptr::null_mut();
+        // SAFETY: every pointer is valid for the call, and no options are passed.
+        self.check(unsafe {
+            (self.functions.get)(&process, key.as_ptr(), ptr::null(), 0, &mut value)
+        })?;
+        // SAFETY: on success the value is null or ours, and it and its bytes came from `malloc`.
+        // Nothing refers to either once `read` has returned.
+        unsafe {
+            let found = value.as_ref().filter(|value| value.kind == kind);
+            let result = found.map(|value| read(&value.data));
+            if let Some(Value { kind: BYTE_OBJECT, data }) = found {
+                libc::free(data.bytes.start.cast_mut().cast());
+            }
+            libc::free(value.cast());
+            result.ok_or_else(|| format!("{key:?} has an unexpected type"))
+        }
+    }
+
+    fn check(&self, status: Status) -> Result<(), String> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: the function returns a static string for any number.
+        let text = unsafe { CStr::from_ptr((self.functions.error_string)(status)) };
+        Err(format!("{} (PMIx status {status})", text.to_string_lossy()))
+    }
+}
+
+impl Exchange for Pmix {
+    fn all_gather(&mut self, mine: &[u8]) -> Result<Gathered, Error> {
+        self.round += 1;
+        let key = CString::new(format!("pinwire.{}", self.round)).cannot("name a PMIx key")?;
+        self.publish(&key, mine).cannot("give the launcher this rank's address")?;
+        self.fence().cannot("meet the other ranks, all of which must call pinwire::init")?;
+        let copy = |data: &Data| {
+            // SAFETY: `get` checked that this is the member in use, and it describes live memory.
+            unsafe { ptr::slice_from_raw_parts(data.bytes.start, data.bytes.len).as_ref() }
+                .map_or_else(Vec::new, <[u8]>::to_vec)
+        };
+        let all = (0..self.size).map(|rank| self.get(rank, &key, BYTE_OBJECT, copy));
+        all.collect::<Result<_, _>>().cannot("get the other ranks' addresses from the launcher")
+    }
+
+    fn finish(&mut self) -> Result<(), Error> {
+        // SAFETY: the library is initialised, and no options are passed.
+        let status = unsafe { (self.functions.finalize)(ptr::null(), 0) };
+        self.check(status).cannot("take leave of the launcher")
+    }
+}

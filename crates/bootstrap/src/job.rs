@@ -1,0 +1,227 @@
+//! Joining a job, in two rounds.
+//!
+//! The first tells every rank where the others run. Only then does a rank know whether it must
+//! listen beyond its own host, so the addresses follow in the second.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+
+use crate::error::Context;
+use crate::host::{Host, reserve_descriptors};
+use crate::net::{Address, Door, Id, Key, interfaces, listen_in_range, random};
+use crate::settings::{Secret, TransportChoice};
+use crate::{Error, Meeting, Settings};
+
+/// A rank that knows all the others, and is listening for them.
+pub struct Job {
+    /// Every rank, and how to reach it.
+    pub roster: Arc<Roster>,
+    pub(crate) key: Key,
+    pub(crate) door: Door,
+}
+
+/// The ranks of a job. Methods panic if given a rank that is not in it.
+pub struct Roster {
+    rank: u32,
+    members: Vec<Member>,
+}
+
+struct Member {
+    profile: Profile,
+    /// The lowest rank on the same host.
+    first_neighbour: u32,
+    addresses: Vec<SocketAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Profile {
+    door: Id,
+    /// Rank 0's is part of the job's key. Where only the job can see the meeting, it is secret.
+    salt: [u8; 32],
+    host: Host,
+    transport: TransportChoice,
+}
+
+impl Job {
+    /// Trades addresses with every other rank.
+    pub fn join(mut meeting: Meeting<'_>, settings: &Settings) -> Result<Self, Error> {
+        let (rank, size) = (meeting.rank, meeting.size);
+        reserve_descriptors(size);
+        let (door, salt) =
+            random().and_then(|door| Ok((door, random()?))).cannot("get random bytes")?;
+        let profile = Profile { door, salt, host: Host::current(), transport: settings.transport };
+        let mut roster = Roster::new(rank, meeting.share(&profile)?);
+        roster.check_transports()?;
+
+        // A failure is shared too, so that every rank can say what went wrong.
+        let mut listeners = Vec::new();
+        let addresses = roster.listen(settings, &mut listeners).map_err(|error| error.to_string());
+        for (rank, addresses) in meeting.share(&addresses)?.into_iter().enumerate() {
+            let member = &mut roster.members[rank];
+            let failed =
+                |problem| format!("rank {rank} on {}: {problem}", member.profile.host.name);
+            member.addresses = addresses.map_err(failed).map_err(Error::Startup)?;
+        }
+        meeting.finish()?;
+
+        let addresses = &roster.member(rank).addresses;
+        tracing::debug!(rank, size, ?addresses, "joined the job");
+        let secret = settings.given_secret().map_or(&[][..], Secret::bytes);
+        let key = Key::new(secret, &roster.member(0).profile.salt);
+        let door = Door::new(door, key.clone(), listeners, size as usize);
+        Ok(Self { roster: Arc::new(roster), key, door })
+    }
+}
+
+impl Roster {
+    fn new(rank: u32, profiles: Vec<Profile>) -> Self {
+        let mut firsts = HashMap::new();
+        let members = (0..).zip(profiles).map(|(rank, profile)| {
+            let first_neighbour = *firsts.entry(profile.host.id).or_insert(rank);
+            Member { profile, first_neighbour, addresses: Vec::new() }
+        });
+        Self { rank, members: members.collect() }
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> u32 {
+        self.members.len() as u32
+    }
+
+    /// The lowest rank on `rank`'s host. Every rank gets the same answer.
+    pub fn host_of(&self, rank: u32) -> u32 {
+        self.member(rank).first_neighbour
+    }
+
+    /// The name of `rank`'s host.
+    pub fn host_name(&self, rank: u32) -> &str {
+        &self.member(rank).profile.host.name
+    }
+
+    /// Whether the job has ranks on more than one host.
+    pub fn spans_hosts(&self) -> bool {
+        self.members.iter().any(|member| member.first_neighbour != 0)
+    }
+
+    /// Whether ranks outnumber the cores that this one shares with them.
+    pub fn is_crowded(&self) -> bool {
+        let hosts = self.members.iter().map(|member| &member.profile.host);
+        self.member(self.rank).profile.host.is_crowded_by(hosts)
+    }
+
+    /// The transport that `rank` asked for.
+    pub fn asked_by(&self, rank: u32) -> TransportChoice {
+        self.member(rank).profile.transport
+    }
+
+    /// The transport that this rank or `peer` asked for.
+    pub fn transport_to(&self, peer: u32) -> TransportChoice {
+        match self.asked_by(self.rank) {
+            TransportChoice::Auto => self.asked_by(peer),
+            named => named,
+        }
+    }
+
+    /// Where `rank` listens for TCP.
+    pub fn addresses_of(&self, rank: u32) -> &[SocketAddr] {
+        &self.member(rank).addresses
+    }
+
+    pub(crate) fn door_of(&self, rank: u32) -> Id {
+        self.member(rank).profile.door
+    }
+
+    /// Worth trying wherever `rank` seems to be: only a connection proves that a host is shared.
+    /// Nothing that a door tells strangers gives the name away, so none can take it on another host.
+    pub(crate) fn local_route(&self, rank: u32) -> Address {
+        let name = blake3::hash(&self.member(rank).profile.salt).to_hex();
+        Address::Local(format!("pinwire-{}", &name[..32]))
+    }
+
+    pub(crate) fn network_routes(&self, rank: u32) -> impl Iterator<Item = Address> {
+        let is_near = self.host_of(rank) == self.host_of(self.rank);
+        let addresses = self.addresses_of(rank).iter().copied();
+        addresses.filter(move |address| address.ip().is_loopback() == is_near).map(Address::Tcp)
+    }
+
+    fn member(&self, rank: u32) -> &Member {
+        &self.members[rank as usize]
+    }
+
+    fn check_transports(&self) -> Result<(), Error> {
+        let choices = (0..self.size()).map(|rank| (rank, self.asked_by(rank)));
+        let mut named = choices.filter(|(_, choice)| *choice != TransportChoice::Auto);
+        let Some((first, choice)) = named.next() else { return Ok(()) };
+        if let Some((second, other)) = named.find(|(_, other)| *other != choice) {
+            return Err(Error::Setting(format!(
+                "rank {first} asks for the transport {choice} and rank {second} for {other}: give \
+                 every rank the same PINWIRE_TRANSPORT"
+            )));
+        }
+        match (0..self.size()).find(|&rank| self.host_of(rank) != self.host_of(first)) {
+            Some(far) if choice == TransportChoice::Shm => Err(Error::Setting(format!(
+                "rank {first} on {} asks for the transport shm, but rank {far} on {} is on another \
+                 host or in another container: set PINWIRE_TRANSPORT to auto",
+                self.host_name(first),
+                self.host_name(far),
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn listen(
+        &self,
+        settings: &Settings,
+        listeners: &mut Vec<Socket>,
+    ) -> Result<Vec<SocketAddr>, Error> {
+        if self.size() == 1 {
+            return Ok(Vec::new());
+        }
+        listeners.push(self.local_route(self.rank).listen().cannot("listen on a Unix socket")?);
+        let mut addresses = Vec::new();
+        let mut listen_on = |ip: IpAddr| {
+            let (listener, address) =
+                listen_in_range(ip, settings.ports.clone()).cannot(format!("listen on {ip}"))?;
+            listeners.push(listener);
+            addresses.push(address);
+            Ok::<_, Error>(())
+        };
+        if self.spans_hosts() {
+            // An address that cannot be bound, such as a tentative one, matters only if all are so.
+            let outcomes: Vec<_> =
+                outside_addresses(settings)?.into_iter().map(&mut listen_on).collect();
+            outcomes.into_iter().reduce(Result::or).transpose()?;
+        }
+        // Where shared memory may serve instead, a loopback interface that is down does no harm.
+        let loopback = listen_on(Ipv4Addr::LOCALHOST.into());
+        if matches!(settings.transport, TransportChoice::Tcp | TransportChoice::Verbs) {
+            loopback?;
+        }
+        Ok(addresses)
+    }
+}
+
+fn outside_addresses(settings: &Settings) -> Result<Vec<IpAddr>, Error> {
+    let mut all = interfaces()?;
+    all.retain(|interface| !interface.address.is_loopback());
+    let admitted = all.iter().filter(|interface| settings.interface.admits(interface));
+    let admitted: Vec<_> = admitted.map(|interface| interface.address).collect();
+    if admitted.is_empty() {
+        let all: Vec<_> = all.iter().map(ToString::to_string).collect();
+        return Err(Error::Startup(format!(
+            "the job spans hosts, but no network interface is both up and allowed by \
+             PINWIRE_INTERFACE. This host has: [{}]",
+            all.join(", ")
+        )));
+    }
+    Ok(admitted)
+}

@@ -1,0 +1,27 @@
+//! Who am I, and where are the others? Internal to `pinwire`: nothing here is a stable interface.
+//!
+//! A rank reads its [`Settings`], finds its [`Launcher`], and opens a [`Meeting`] with the other
+//! ranks. [`Job::join`] uses that to learn everyone's addresses and a common key. From then on a
+//! [`Switchboard`] makes authenticated connections on demand, and spreads word of departures.
+
+#![deny(unsafe_code)]
+
+mod environment;
+mod error;
+mod exchange;
+mod host;
+mod job;
+mod launcher;
+mod net;
+pub mod settings;
+mod switchboard;
+
+pub use environment::Environment;
+pub use error::Error;
+pub use exchange::Meeting;
+pub use host::active_rdma_ports;
+pub use job::{Job, Roster};
+pub use launcher::{Launcher, Rendezvous};
+pub use net::{Interface, InterfaceFilter, interfaces};
+pub use settings::Settings;
+pub use switchboard::{Connection, Dialler, LinkError, Linker, Parting, Switchboard};

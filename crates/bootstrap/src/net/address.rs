@@ -1,0 +1,83 @@
+//! Where a rank listens.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use socket2::{SockAddr, Socket, Type};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Address {
+    /// An abstract Unix socket, which leaves no file behind and reaches only this network namespace.
+    Local(String),
+    Tcp(SocketAddr),
+}
+
+impl Address {
+    /// A listener that does not block.
+    pub(crate) fn listen(&self) -> io::Result<Socket> {
+        let (socket, address) = self.socket()?;
+        if let Self::Tcp(address) = self {
+            socket.set_reuse_address(true)?;
+            if address.is_ipv6() {
+                socket.set_only_v6(false)?;
+            }
+        }
+        socket.bind(&address)?;
+        socket.listen(i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// Starts to connect, without blocking. A later failure shows in the first read.
+    pub(crate) fn connect(&self) -> io::Result<Socket> {
+        let (socket, address) = self.socket()?;
+        match socket.connect(&address) {
+            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
+            _ => Ok(socket),
+        }
+    }
+
+    fn socket(&self) -> io::Result<(Socket, SockAddr)> {
+        let address = match self {
+            Self::Local(name) => SockAddr::unix(format!("\0{name}"))?,
+            Self::Tcp(address) => SockAddr::from(*address),
+        };
+        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        if let Self::Tcp(_) = self {
+            // Accepted sockets inherit this.
+            socket.set_tcp_nodelay(true)?;
+        }
+        Ok((socket, address))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(name) => write!(f, "@{name}"),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}
+
+/// Listens on the first free port of `ports`, or on any port.
+pub(crate) fn listen_in_range(
+    ip: IpAddr,
+    ports: Option<RangeInclusive<u16>>,
+) -> io::Result<(Socket, SocketAddr)> {
+    for port in ports.unwrap_or(0..=0) {
+        match Address::Tcp((ip, port).into()).listen() {
+            Ok(socket) => {
+                let address = socket.local_addr()?.as_socket().ok_or(ErrorKind::Unsupported)?;
+                return Ok((socket, address));
+            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let problem = "every port is taken; PINWIRE_PORTS needs one for each rank of a host";
+    Err(io::Error::new(ErrorKind::AddrInUse, problem))
+}

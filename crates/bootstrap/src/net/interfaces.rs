@@ -1,0 +1,96 @@
+//! This host's network addresses, and the user's choice among them.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::Error;
+use crate::error::Context;
+
+/// One address of a network interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    /// Such as `eth0`.
+    pub name: String,
+    /// IPv4 or IPv6.
+    pub address: IpAddr,
+    /// Whether it is up and has a carrier.
+    pub is_up: bool,
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.name, self.address, if self.is_up { "" } else { " (down)" })
+    }
+}
+
+/// Every address of this host, except link-local IPv6 ones, which mean nothing to another host.
+pub fn interfaces() -> Result<Vec<Interface>, Error> {
+    let all = if_addrs::get_if_addrs().cannot("list the network interfaces")?;
+    let interfaces = all.into_iter().map(|found| Interface {
+        address: found.ip(),
+        is_up: found.is_oper_up(),
+        name: found.name,
+    });
+    let is_link_local = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    Ok(interfaces.filter(|interface| !is_link_local(interface.address)).collect())
+}
+
+/// A list such as `eth*,10.1.0.0/16,^docker0`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InterfaceFilter {
+    included: Vec<Pattern>,
+    excluded: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Pattern {
+    Name(String),
+    Prefix(String),
+    Subnet(IpNet),
+}
+
+impl InterfaceFilter {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let mut filter = Self::default();
+        // As in Open MPI and NCCL, `^a,b` excludes both.
+        let mut excluding = false;
+        for item in text.split([',', ' ']).filter(|item| !item.is_empty()) {
+            let pattern = item.trim_start_matches(['^', '!']);
+            excluding |= pattern != item;
+            let list = if excluding { &mut filter.excluded } else { &mut filter.included };
+            list.push(Pattern::parse(pattern).ok_or(
+                "expected names or subnets such as eth0,ib*,10.1.0.0/16, with ^ before those to exclude",
+            )?);
+        }
+        Ok(filter)
+    }
+
+    /// Whether a job that spans hosts listens on `interface`.
+    pub fn admits(&self, interface: &Interface) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(interface));
+        interface.is_up && (self.included.is_empty() || any(&self.included)) && !any(&self.excluded)
+    }
+}
+
+impl Pattern {
+    fn parse(text: &str) -> Option<Self> {
+        if let Ok(subnet) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+            return Some(Self::Subnet(subnet));
+        }
+        let name = text.strip_suffix('*').unwrap_or(text);
+        if text.is_empty() || name.contains(['/', '*']) {
+            return None;
+        }
+        Some(if name == text { Self::Name(name.into()) } else { Self::Prefix(name.into()) })
+    }
+
+    fn matches(&self, interface: &Interface) -> bool {
+        match self {
+            Self::Name(name) => interface.name == *name,
+            Self::Prefix(prefix) => interface.name.starts_with(prefix),
+            Self::Subnet(subnet) => subnet.contains(&interface.address),
+        }
+    }
+}

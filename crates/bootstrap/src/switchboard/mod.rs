@@ -1,0 +1,164 @@
+//! The thread that makes a running rank's connections and hears of other ranks' departures.
+//!
+//! It owns all of its state, and never blocks except to wait for the next event.
+
+mod control;
+mod handshake;
+mod links;
+mod operator;
+
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+
+use rustix::event::{EventfdFlags, eventfd};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Context;
+use crate::{Error, Job, Settings};
+use operator::Operator;
+
+/// Turns authenticated connections into a transport's links.
+pub trait Linker: Send + Sync + 'static {
+    /// A link that is ready to be attached.
+    type Link: Send + 'static;
+
+    /// This rank's link to itself.
+    fn loopback(&self) -> io::Result<Self::Link>;
+
+    /// Runs on a thread of its own, and may block on the connection. It succeeds on one side only
+    /// after the other has taken part.
+    fn handshake(
+        &self,
+        peer: u32,
+        connection: Connection,
+        is_dialler: bool,
+    ) -> Result<Self::Link, LinkError>;
+
+    /// Puts a link to use. It succeeds at most once for each peer.
+    fn attach(&self, peer: u32, link: Self::Link) -> io::Result<()>;
+
+    /// Reports a peer, once. If `is_linked`, what it sent before may still be waiting on the link.
+    fn parted(&self, peer: u32, parting: Parting, is_linked: bool);
+}
+
+/// A blocking socket, whose other end has proved which rank of this job it is.
+#[derive(Debug)]
+pub enum Connection {
+    /// The peer is on this host.
+    Local(UnixStream),
+    /// The peer may be anywhere.
+    Network(TcpStream),
+}
+
+/// Why a handshake failed.
+pub type LinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// How a rank came to be out of reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Parting {
+    /// It closed in good order.
+    Left,
+    /// Its process ended, or it gave up, without closing.
+    Died,
+    /// Its host stopped answering. The process may still be running.
+    Silent,
+    /// No link could be made, for this reason. Other ranks may still reach it.
+    Unreachable(String),
+}
+
+enum Order {
+    Dial(u32),
+    /// The handshake thread of this peer has finished.
+    Collect(u32),
+    Stop(Parting),
+}
+
+/// Carries orders to the operator, and wakes it.
+struct Bell {
+    orders: Sender<Order>,
+    signal: OwnedFd,
+}
+
+impl Bell {
+    fn ring(&self, order: Order) {
+        if self.orders.send(order).is_ok() {
+            // This fails only when the counter is full, and the operator then wakes anyway.
+            rustix::io::write(&self.signal, &1u64.to_ne_bytes()).ok();
+        }
+    }
+}
+
+/// Asks for links. It holds no descriptor, and does nothing once its switchboard has stopped.
+#[derive(Clone)]
+pub struct Dialler(Weak<Bell>);
+
+impl Dialler {
+    /// Asks for a link to `peer`, without blocking. [`Linker::attach`] or [`Linker::parted`] follows.
+    pub fn dial(&self, peer: u32) {
+        if let Some(bell) = self.0.upgrade() {
+            bell.ring(Order::Dial(peer));
+        }
+    }
+}
+
+/// The handle of the thread. Dropping it stops the thread, and tells the job that this rank died.
+pub struct Switchboard {
+    bell: Arc<Bell>,
+    inbox: Option<Receiver<Order>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Switchboard {
+    /// A switchboard that keeps requests for links until it is started.
+    pub fn new() -> Result<Self, Error> {
+        let (orders, inbox) = channel();
+        let signal =
+            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).cannot("make an eventfd")?;
+        Ok(Self { bell: Arc::new(Bell { orders, signal }), inbox: Some(inbox), thread: None })
+    }
+
+    /// The means to ask for links.
+    pub fn dialler(&self) -> Dialler {
+        Dialler(Arc::downgrade(&self.bell))
+    }
+
+    /// Starts to serve `job`, and waits for its control connections. A rank can therefore leave only
+    /// once those who must pass the word on are listening.
+    pub fn start(
+        &mut self,
+        job: Job,
+        settings: &Settings,
+        linker: impl Linker,
+    ) -> Result<(), Error> {
+        let inbox = self.inbox.take().ok_or("it runs already").cannot("start the switchboard")?;
+        let (report, outcome) = channel();
+        let operator = Operator::new(job, settings, linker, self.bell.clone(), inbox, report);
+        let thread = std::thread::Builder::new().name("pinwire-links".into());
+        self.thread = Some(thread.spawn(|| operator.run()).cannot("start a thread")?);
+        outcome.recv().cannot("connect to the other ranks")?
+    }
+
+    /// Tells the job that this rank has left in good order, and stops.
+    pub fn leave(mut self) {
+        self.stop(Parting::Left);
+    }
+
+    fn stop(&mut self, parting: Parting) {
+        if let Some(thread) = self.thread.take() {
+            self.bell.ring(Order::Stop(parting));
+            // A panic there was reported when it happened.
+            thread.join().ok();
+        }
+    }
+}
+
+impl Drop for Switchboard {
+    fn drop(&mut self) {
+        self.stop(Parting::Died);
+    }
+}
