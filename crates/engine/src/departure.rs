@@ -1,0 +1,234 @@
+//! Links that open and close, peers that go away, and this engine's own goodbye.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::engine::Core;
+use crate::message::{Holder, Stage};
+use crate::peer::{Link, Peer};
+use crate::transport::{Limits, Transport};
+use crate::wire::Terms;
+use crate::{Context, Departure, Engine, Fault, Filter, MessageId, PeerId};
+
+/// Who is in each group, so that a receive from any rank can learn of departures.
+#[derive(Debug, Default)]
+pub(crate) struct Rosters {
+    groups: FxHashMap<Context, Roster>,
+    has_departures: bool,
+}
+
+#[derive(Debug)]
+struct Roster {
+    members: Arc<[PeerId]>,
+    departed: usize,
+    /// Losses that no receive from any rank has reported. A goodbye is no loss.
+    unreported: VecDeque<Fault>,
+}
+
+impl Roster {
+    fn note(&mut self, peer: PeerId, departure: &Departure) {
+        self.departed += 1;
+        if *departure != Departure::Left {
+            self.unreported.push_back(Fault::Gone(peer, departure.clone()));
+        }
+    }
+
+    fn is_deserted(&self) -> bool {
+        self.departed > 0 && self.departed + 1 >= self.members.len()
+    }
+}
+
+impl Rosters {
+    pub(crate) fn has_departures(&self) -> bool {
+        self.has_departures
+    }
+
+    #[inline]
+    pub(crate) fn has_news_for(&self, context: Context) -> bool {
+        let has_news = |roster: &Roster| roster.is_deserted() || !roster.unreported.is_empty();
+        self.has_departures && self.groups.get(&context).is_some_and(has_news)
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    /// Says who can send in `context`, this engine included.
+    pub fn open_group(&mut self, context: Context, members: Arc<[PeerId]>) {
+        let mut roster = Roster { members: members.clone(), departed: 0, unreported: [].into() };
+        for &id in members.iter().filter(|&&id| id != self.core.config.me) {
+            if let Some(departure) = self.departure(id) {
+                roster.note(id, departure);
+            }
+        }
+        self.core.rosters.groups.insert(context, roster);
+    }
+
+    /// Undoes [`Engine::open_group`].
+    pub fn close_group(&mut self, context: Context) {
+        self.core.rosters.groups.remove(&context);
+    }
+
+    /// How a peer went away, if it has.
+    pub fn departure(&self, peer: PeerId) -> Option<&Departure> {
+        self.core.peers.get(peer)?.departure.as_ref()
+    }
+
+    /// Takes word from elsewhere that a peer is gone. A link to it has the last word, after all that
+    /// it carries, unless the peer has [`Departure::Failed`]: then the link is cut.
+    pub fn peer_gone(&mut self, peer: PeerId, departure: Departure) {
+        self.poll();
+        match (self.core.peers.entry(peer).has_link(), departure) {
+            (true, Departure::Failed(cause)) => self.core.condemn(peer, cause),
+            (true, _) => {}
+            (false, departure) => self.core.link_closed(peer, departure),
+        }
+        self.pump();
+    }
+
+    /// Says goodbye: refuses whatever comes, and closes each link once its sends have ended.
+    pub fn leave(&mut self) {
+        let core = &mut self.core;
+        if mem::replace(&mut core.is_leaving, true) {
+            return;
+        }
+        for (_, id) in core.posted.in_order() {
+            core.end_receive(id, Err(Fault::Closed), None);
+        }
+        let unwanted = core.messages.iter().filter(|(_, message)| message.holder == Holder::Queue);
+        for id in unwanted.map(|(id, _)| MessageId(id)).collect::<Vec<_>>() {
+            core.discard(id);
+        }
+        for id in core.peers.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            core.list_output(id);
+        }
+        self.pump();
+    }
+
+    /// Cuts every link with no goodbye, so that peers see a failure, and fails every send.
+    pub fn abort(&mut self) {
+        let peers = self.core.peers.iter().map(|(id, peer)| (id, peer.has_link()));
+        for (id, has_link) in peers.collect::<Vec<_>>() {
+            if has_link {
+                self.core.peers.entry(id).link = Link::Ending;
+                self.transport.abort(id);
+            } else {
+                self.core.link_closed(id, Departure::Exited);
+            }
+        }
+        self.leave();
+    }
+
+    /// After [`Engine::leave`], a peer that it is still waiting for.
+    pub fn lingering_on(&self) -> Option<PeerId> {
+        let lingers = |(_, peer): &(PeerId, &Peer)| peer.has_link() || peer.has_sends();
+        self.core.peers.iter().find(lingers).map(|(id, _)| id)
+    }
+
+    /// Why the first abandoned send that failed did so.
+    pub fn undelivered(&self) -> Option<Fault> {
+        self.core.undelivered.clone()
+    }
+}
+
+impl Core {
+    pub(crate) fn link_opened(&mut self, id: PeerId, limits: Limits) {
+        let peer = self.peers.entry(id);
+        self.links += usize::from(!peer.has_link());
+        self.notices.has_news = true;
+        if matches!(peer.link, Link::Unused | Link::Dialling) {
+            peer.link = Link::Open(limits);
+            self.top_up(id);
+        } else {
+            peer.link = Link::Condemned;
+        }
+        self.list_output(id);
+    }
+
+    /// Stops listening to a peer. Its sends and transfers fail once the link has let go of them.
+    pub(crate) fn condemn(&mut self, id: PeerId, cause: Arc<str>) {
+        self.peers.entry(id).link = Link::Condemned;
+        self.list_output(id);
+        self.depart(id, Departure::Failed(cause));
+    }
+
+    pub(crate) fn take_goodbye(&mut self, id: PeerId) {
+        self.depart(id, Departure::Left);
+        // It waits for its last sends, so store them if there is room, and let it go.
+        for &message in self.peers.entry(id).incoming.values() {
+            let held = &self.messages[message.0];
+            if held.holder == Holder::Queue && held.open_terms() == Some(Terms::Large) {
+                self.budget.unlist(message, held.len());
+                self.budget.list(message, held.len(), Terms::Starved);
+            }
+        }
+        self.list_output(id);
+    }
+
+    pub(crate) fn link_closed(&mut self, id: PeerId, departure: Departure) {
+        let fault = self.depart(id, departure);
+        let peer = self.peers.entry(id);
+        self.links -= usize::from(peer.has_link());
+        self.notices.has_news = true;
+        // What arrived can still be received, so the names of its types stay.
+        let remains = Peer {
+            link: Link::Closed,
+            departure: peer.departure.take(),
+            counters: peer.counters,
+            is_listed: peer.is_listed,
+            types_heard: mem::take(&mut peer.types_heard),
+            ..Peer::default()
+        };
+        let Peer { window, announced, streams, incoming, .. } = mem::replace(peer, remains);
+        self.refund(window.credit);
+        for send in announced.into_values().chain(streams) {
+            self.end_send(send, Err(fault.clone()));
+        }
+        for message in incoming.into_values() {
+            self.conclude(message, Stage::Lost(fault.clone()));
+        }
+    }
+
+    /// Fails what waits for a peer to begin something. Only its first departure counts.
+    fn depart(&mut self, id: PeerId, departure: Departure) -> Fault {
+        let peer = self.peers.entry(id);
+        let is_news = peer.departure.is_none();
+        let departure = peer.departure.get_or_insert(departure).clone();
+        let fault = Fault::Gone(id, departure.clone());
+        for send in mem::take(&mut peer.backlog) {
+            self.end_send(send, Err(fault.clone()));
+        }
+        if !is_news {
+            return fault;
+        }
+        tracing::debug!(peer = id.0, ?departure, "peer departed");
+        (self.rosters.has_departures, self.notices.has_news) = (true, true);
+        for roster in self.rosters.groups.values_mut() {
+            if id != self.config.me && roster.members.contains(&id) {
+                roster.note(id, &departure);
+            }
+        }
+        for (filter, receive) in self.posted.in_order() {
+            if let Err(fault) = self.may_hear_from(&filter) {
+                self.end_receive(receive, Err(fault), None);
+            }
+        }
+        fault
+    }
+
+    /// Whether a receive with no message should wait. An error about a loss counts as its report.
+    pub(crate) fn may_hear_from(&mut self, filter: &Filter) -> Result<(), Fault> {
+        match filter.source {
+            Some(source) => self.reach(source).map(drop),
+            None if self.is_leaving => Err(Fault::Closed),
+            None if !self.rosters.has_news_for(filter.context) => Ok(()),
+            None => {
+                let roster = self.rosters.groups.get_mut(&filter.context);
+                Err(roster
+                    .and_then(|roster| roster.unreported.pop_front())
+                    .unwrap_or(Fault::AllGone))
+            }
+        }
+    }
+}

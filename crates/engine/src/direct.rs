@@ -1,0 +1,221 @@
+//! The short cut for small messages: straight from a slice to the link, and from the link to a
+//! slice, with no request, no loan and no allocation.
+
+use pinwire_memory::{Payload, Span, TypeInfo};
+
+use crate::arrival::Arrivals;
+use crate::credit::cost;
+use crate::engine::Core;
+use crate::message::Stage;
+use crate::output::introduce_type;
+use crate::peer::Link;
+use crate::transport::{Header, Transport, Urgency};
+use crate::{Address, Arrived, Engine, Envelope, Fault, Filter, PeerId, SendMode, wire};
+
+/// What came of [`Engine::receive_direct`].
+#[derive(Clone, Copy, Debug)]
+pub enum Direct {
+    /// The slice holds the message.
+    Received(Arrived),
+    /// Nothing has come for it. The flag says whether the poll did other work.
+    Nothing(bool),
+    /// It takes a request to go on: the message is large or wrong, or the peer is not there.
+    NeedsRequest,
+}
+
+/// A receive that exists for one poll only.
+pub(crate) struct Catcher<'a> {
+    filter: &'a Filter,
+    element: &'static TypeInfo,
+    into: &'a mut [u8],
+    outcome: Option<Direct>,
+}
+
+impl Catcher<'_> {
+    /// Says whether it took the frame. If not, nothing has changed.
+    #[inline]
+    pub(crate) fn catch(
+        &mut self,
+        core: &mut Core,
+        source: PeerId,
+        header: &Header,
+        payload: &[u8],
+    ) -> bool {
+        let Some(envelope) = wire::as_whole(header, payload.len()) else { return false };
+        let fits = self.outcome.is_none()
+            && self.filter.accepts(source, &envelope)
+            && envelope.fingerprint == self.element.fingerprint
+            && payload.len() <= self.into.len()
+            && (core.posted.is_empty()
+                || core.posted.first_for(&Arrived { source, envelope, order: 0 }).is_none());
+        let Some(charge) = fits.then(|| core.charge(source, payload.len())).flatten() else {
+            return false;
+        };
+        core.refund(charge);
+        self.into[..payload.len()].copy_from_slice(payload);
+        self.outcome = Some(Direct::Received(core.arrive(source, envelope)));
+        true
+    }
+
+    /// Notes a message that goes the long way, which no later one may overtake.
+    pub(crate) fn saw(&mut self, source: PeerId, envelope: &Envelope) {
+        if self.filter.accepts(source, envelope) {
+            self.outcome.get_or_insert(Direct::NeedsRequest);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_satisfied(&self) -> bool {
+        self.outcome.is_some()
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    /// Sends a message that fits one frame, if nothing is ahead of it. Says whether it did.
+    #[inline]
+    pub fn send_direct(&mut self, to: &Address, bytes: &[u8], urgency: Urgency) -> bool {
+        let Some(peer) = self.core.peers.get_mut(to.peer) else { return false };
+        let cost = cost(bytes.len());
+        let sent = matches!(peer.link, Link::Open(limits) if bytes.len() <= limits.frame)
+            && cost <= peer.allowance.credit
+            && !peer.is_listed
+            && peer.backlog.is_empty()
+            && peer.departure.is_none()
+            && !self.core.is_leaving
+            && introduce_type(&mut self.transport, to.peer, peer, to.element)
+            && self.transport.send(
+                to.peer,
+                &wire::whole(&to.envelope(bytes.len())),
+                bytes,
+                urgency,
+            );
+        if sent {
+            peer.allowance.credit -= cost;
+            peer.counters.sent(bytes.len());
+        }
+        sent
+    }
+
+    /// Polls once on behalf of a receive that comes behind all that are posted.
+    #[inline]
+    pub fn receive_direct(
+        &mut self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+    ) -> Direct {
+        if self.core.waiting.first_for(filter).is_some() || !self.core.expects_quietly(filter) {
+            return Direct::NeedsRequest;
+        }
+        self.core.notices.was_polled = true;
+        let catcher = Some(Catcher { filter, element, into, outcome: None });
+        let mut arrivals = Arrivals { core: &mut self.core, awaited: None, catcher };
+        let arrived = self.transport.poll(&mut arrivals);
+        let outcome = arrivals.catcher.and_then(|catcher| catcher.outcome);
+        let moved = self.pump() | arrived;
+        outcome.unwrap_or(Direct::Nothing(moved))
+    }
+
+    /// Sends without waiting, or does nothing and returns `false`. A message too large for a frame is
+    /// copied, and accepted only when no other send to its peer is unfinished.
+    pub fn try_send(&mut self, to: &Address, bytes: &[u8]) -> Result<bool, Fault> {
+        if self.send_direct(to, bytes, Urgency::Now) {
+            return Ok(true);
+        }
+        self.poll();
+        let peer = self.core.reach(to.peer)?;
+        match peer.link {
+            Link::Open(limits) if bytes.len() <= limits.frame => {
+                // A receiver with no credit to give still takes an envelope, and may be waiting for it.
+                let is_starved =
+                    cost(bytes.len()) > peer.allowance.credit.max(peer.allowance.low_water);
+                if !is_starved {
+                    return Ok(self.send_direct(to, bytes, Urgency::Now));
+                }
+            }
+            Link::Open(_) => {}
+            _ => return Ok(false),
+        }
+        if peer.has_sends() {
+            return Ok(false);
+        }
+        let copy = Span::copy_of(bytes).map_err(|_| Fault::OutOfMemory(bytes.len()))?;
+        let id = self.start_send(*to, Payload::Owned(copy), SendMode::default());
+        self.abandon_send(id);
+        Ok(true)
+    }
+
+    /// Receives the earliest message that `filter` accepts if all of it is here. If its bytes are
+    /// still with the sender, they are fetched for a later call to find.
+    pub fn try_receive(
+        &mut self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+    ) -> Result<Option<Arrived>, Fault> {
+        match self.receive_direct(filter, element, into) {
+            Direct::Received(arrived) => return Ok(Some(arrived)),
+            Direct::Nothing(_) => return Ok(None),
+            Direct::NeedsRequest => {}
+        }
+        let is_here = |core: &mut Core| {
+            let id = core.waiting.first_for(filter);
+            id.is_some_and(|id| matches!(core.messages[id.0].stage, Stage::Whole))
+        };
+        if !is_here(&mut self.core) {
+            self.poll();
+        }
+        let result = self.core.take_stored(filter, element, into);
+        self.pump();
+        result
+    }
+}
+
+impl Core {
+    /// Whether a receive would simply wait, with no link to ask for and no departure to report.
+    #[inline]
+    fn expects_quietly(&self, filter: &Filter) -> bool {
+        !self.is_leaving
+            && match filter.source.map(|id| self.peers.get(id)) {
+                Some(peer) => peer.is_some_and(|peer| {
+                    matches!(peer.link, Link::Open(_)) && peer.departure.is_none()
+                }),
+                None => !self.rosters.has_news_for(filter.context),
+            }
+    }
+
+    fn take_stored(
+        &mut self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+    ) -> Result<Option<Arrived>, Fault> {
+        let Some(id) = self.waiting.first_for(filter) else {
+            return self.may_hear_from(filter).map(|()| None);
+        };
+        let message = &self.messages[id.0];
+        let (arrived, len) = (message.arrived, message.len());
+        if let Stage::Lost(fault) = &message.stage {
+            let fault = fault.clone();
+            self.remove_message(id);
+            return Err(fault);
+        }
+        self.check_fit(&arrived, element, into.len())?;
+        match message.stage {
+            Stage::Whole => {
+                into[..len].copy_from_slice(&message.span[..len]);
+                self.remove_message(id);
+                return Ok(Some(arrived));
+            }
+            Stage::Offered if cost(len) > self.budget.free => {
+                return Err(Fault::OverBudget(arrived, self.config.budget));
+            }
+            Stage::Offered => {
+                self.budget.unlist(id, len);
+                self.absorb(id);
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,55 @@
+//! Why a request failed. The public API puts these into words, since only it knows ranks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinwire_memory::TypeInfo;
+
+use crate::{Arrived, PeerId};
+
+/// How a peer went away.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It said goodbye.
+    Left,
+    /// Its process ended, or it panicked, with no goodbye.
+    Exited,
+    /// It cannot be reached or understood, for this reason. It may still be running.
+    Failed(Arc<str>),
+}
+
+/// A type as its sender described it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SentType {
+    /// The sender's name for it.
+    pub name: Arc<str>,
+    /// The size of one element, never zero.
+    pub size: usize,
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// The message holds another type. It stays to be received.
+    WrongType(Arrived, SentType, &'static TypeInfo),
+    /// The message is longer than the buffer, whose size in bytes this is. It stays.
+    TooShort(Arrived, usize),
+    /// The message is longer than this limit on a receive that allocates. It stays.
+    OverLimit(Arrived, usize),
+    /// A receive that must not wait needs the message stored first, and it exceeds this budget.
+    OverBudget(Arrived, usize),
+    /// This many bytes could not be allocated.
+    OutOfMemory(usize),
+    /// The peer is gone.
+    Gone(PeerId, Departure),
+    /// A receive from any rank has nobody left to hear from.
+    AllGone,
+    /// The sender took back a message that was claimed.
+    Withdrawn(PeerId),
+    /// The request was cancelled before its match.
+    Cancelled,
+    /// A close gave up on this peer after this long.
+    Lingering(PeerId, Duration),
+    /// This engine has said goodbye.
+    Closed,
+}

@@ -1,0 +1,194 @@
+//! How a caller waits: it spins, then yields, then sleeps.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use super::sleep::Sleeper;
+use super::{Driver, Guard, Shared, Spin};
+use crate::Engine;
+use crate::transport::Transport;
+
+/// The clock is read after this many polls, so a message that comes promptly never pays for it.
+const POLLS_PER_LOOK: u32 = 128;
+/// Both are counted from the last poll that did any work.
+const SPIN_FOR: Duration = Duration::from_micros(100);
+const YIELD_UNTIL: Duration = Duration::from_millis(1);
+const CHECK_EVERY: Duration = Duration::from_millis(1);
+
+/// What one look at the engine found.
+#[derive(Clone, Copy, Debug)]
+pub enum Step<R> {
+    /// The wait is over.
+    Ready(R),
+    /// It is not. The flag says whether the engine did any work.
+    Pending(bool),
+}
+
+/// The timing of one blocking call, which may wait more than once.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    timeout: Option<Duration>,
+    times: Option<Times>,
+    is_reported: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Times {
+    started: Instant,
+    last_work: Instant,
+    last_check: Instant,
+}
+
+impl Patience {
+    /// The timeout starts at the first look at the clock, which is within microseconds.
+    #[inline]
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, times: None, is_reported: false }
+    }
+
+    /// Lets later waits go on for as long as they take.
+    pub fn lift_timeout(&mut self) {
+        self.timeout = None;
+    }
+}
+
+/// What a waiter does next.
+enum Pace {
+    Spin,
+    Yield,
+    Sleep(Duration),
+    Report,
+    GiveUp,
+}
+
+impl<T: Transport> Driver<T> {
+    /// Calls `step`, which polls, until it is ready. Returns `None` when the timeout has passed.
+    ///
+    /// `step` is told when the wait has stopped being brief. `report` is called once, outside the
+    /// lock, if the wait lasts long.
+    #[inline]
+    pub fn wait<R>(
+        &self,
+        patience: &mut Patience,
+        report: &dyn Fn(),
+        step: impl FnMut(&mut Engine<T>, bool) -> Step<R>,
+    ) -> Option<R> {
+        self.0.wait(patience, Some(report), step)
+    }
+
+    /// As [`Driver::wait`], but also returns `None` where that would sleep or report.
+    #[inline]
+    pub fn wait_briefly<R>(
+        &self,
+        patience: &mut Patience,
+        mut step: impl FnMut(&mut Engine<T>) -> Step<R>,
+    ) -> Option<R> {
+        self.0.wait(patience, None, |engine, _| step(engine))
+    }
+}
+
+impl<T: Transport> Shared<T> {
+    #[inline]
+    fn wait<R>(
+        &self,
+        patience: &mut Patience,
+        report: Option<&dyn Fn()>,
+        mut step: impl FnMut(&mut Engine<T>, bool) -> Step<R>,
+    ) -> Option<R> {
+        let mut state = self.lock();
+        let mut polls_left = if self.policy.spin == Spin::Never { 1 } else { POLLS_PER_LOOK };
+        let (mut has_worked, mut is_long) = (false, false);
+        let result = loop {
+            let moved = match step(&mut state.engine, is_long) {
+                Step::Ready(result) => break Some(result),
+                Step::Pending(moved) => moved,
+            };
+            has_worked |= moved;
+            // Relaxed: a hint. The mutex orders the data.
+            let must_pause = self.contenders.load(Ordering::Relaxed) > 0 || state.has_callouts();
+            polls_left -= 1;
+            if polls_left > 0 && !must_pause {
+                hint::spin_loop();
+                continue;
+            }
+            let pace = self.pace(&mut state, patience, std::mem::take(&mut has_worked));
+            polls_left = if matches!(pace, Pace::Spin) { POLLS_PER_LOOK } else { 1 };
+            let was_long = is_long;
+            is_long |= !matches!(pace, Pace::Spin) || self.policy.spin == Spin::Always;
+            state = match (pace, report) {
+                (Pace::GiveUp, _) | (Pace::Sleep(_) | Pace::Report, None) => break None,
+                (Pace::Report, Some(report)) => {
+                    patience.is_reported = true;
+                    self.unlocked(state, report)
+                }
+                (Pace::Spin, _) if !must_pause && !state.has_unsaid_news() => state,
+                (Pace::Sleep(limit), _) if was_long && !state.has_unsaid_news() => {
+                    self.sleep(state, Sleeper::Caller, limit)
+                }
+                _ => self.unlocked(state, &thread::yield_now),
+            };
+        };
+        self.unlock(state);
+        result
+    }
+
+    #[cold]
+    fn unlocked<'a>(&'a self, state: Guard<'a, T>, action: &dyn Fn()) -> Guard<'a, T> {
+        self.unlock(state);
+        action();
+        self.lock_last()
+    }
+
+    /// Takes the lock behind any thread that already wants it, which a bare mutex would not do.
+    pub(super) fn lock_last(&self) -> Guard<'_, T> {
+        for _ in 0..POLLS_PER_LOOK {
+            if self.contenders.load(Ordering::Relaxed) == 0 {
+                break;
+            }
+            thread::yield_now();
+        }
+        self.lock()
+    }
+
+    #[inline(never)]
+    fn pace(&self, state: &mut Guard<'_, T>, patience: &mut Patience, has_worked: bool) -> Pace {
+        let now = Instant::now();
+        let times =
+            patience.times.get_or_insert(Times { started: now, last_work: now, last_check: now });
+        if has_worked {
+            times.last_work = now;
+        }
+        let (waited, idle) = (now - times.started, now - times.last_work);
+        let until = |limit: Duration| limit.saturating_sub(waited);
+        let until_timeout = patience.timeout.map_or(Duration::MAX, until);
+        let until_report =
+            if patience.is_reported { Duration::MAX } else { until(self.policy.stall_after) };
+        if until_timeout.is_zero() {
+            return Pace::GiveUp;
+        }
+        if until_report.is_zero() {
+            return Pace::Report;
+        }
+        if now - times.last_check >= CHECK_EVERY {
+            // The check may end the wait, so a poll must come between it and any sleep.
+            times.last_check = now;
+            state.check();
+        } else if idle >= YIELD_UNTIL && self.policy.spin != Spin::Always {
+            return Pace::Sleep(until_timeout.min(until_report));
+        }
+        match self.policy.spin {
+            Spin::Always => Pace::Spin,
+            Spin::Briefly if idle < SPIN_FOR => Pace::Spin,
+            _ => Pace::Yield,
+        }
+    }
+}
+
+impl<T> super::State<T> {
+    /// Whether other threads or wakers are yet to hear of something.
+    pub(super) fn has_unsaid_news(&self) -> bool {
+        let has_listeners = self.sleeper.is_some() || self.followers > 0;
+        self.engine.core.notices.has_news && has_listeners || self.has_callouts()
+    }
+}

@@ -1,0 +1,49 @@
+//! Heap space for payloads that arrive before their receive.
+
+use pinwire_memory::Span;
+
+const SMALLEST: usize = 64;
+/// Space up to this size comes in powers of two and is reused.
+pub(crate) const LARGEST_REUSED: usize = 16 << 10;
+const CLASSES: usize = (LARGEST_REUSED / SMALLEST).ilog2() as usize + 1;
+const SPARE_LIMIT: usize = 4 << 20;
+/// Suits most element types, so that a large payload can become a `Vec` with no copy.
+const ALIGN: usize = 8;
+
+/// How much space a payload takes.
+#[inline]
+pub(crate) fn footprint(len: usize) -> usize {
+    if len <= LARGEST_REUSED { len.max(SMALLEST).next_power_of_two() } else { len }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Storage {
+    spare: [Vec<Span>; CLASSES],
+    spare_bytes: usize,
+}
+
+impl Storage {
+    /// A span of at least `len` bytes.
+    pub(crate) fn take(&mut self, len: usize) -> Option<Span> {
+        let size = footprint(len);
+        let spare = self.class(size).and_then(Vec::pop);
+        self.spare_bytes -= spare.as_ref().map_or(0, |span| span.len());
+        spare.or_else(|| Span::on_heap(size, ALIGN).ok())
+    }
+
+    /// Takes back what [`Storage::take`] gave.
+    pub(crate) fn put_back(&mut self, span: Span) {
+        let size = span.len();
+        if self.spare_bytes + size <= SPARE_LIMIT
+            && let Some(class) = self.class(size)
+        {
+            class.push(span);
+            self.spare_bytes += size;
+        }
+    }
+
+    fn class(&mut self, size: usize) -> Option<&mut Vec<Span>> {
+        (size == footprint(size) && size <= LARGEST_REUSED)
+            .then(|| &mut self.spare[(size / SMALLEST).ilog2() as usize])
+    }
+}
