@@ -26,6 +26,9 @@ mod signal;
 mod socket;
 mod waker;
 
+#[cfg(test)]
+mod corruption;
+
 pub use handshake::{Handshaker, Link};
 pub use shm::Shm;
 

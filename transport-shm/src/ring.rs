@@ -17,7 +17,7 @@ const HEADER_AT: usize = size_of::<u64>();
 const HEADER: usize = size_of::<Header>();
 const PAYLOAD_AT: usize = HEADER_AT + HEADER;
 /// The consumer's position comes first, alone in the pair of lines that a prefetcher fetches.
-const LINES_AT: usize = 2 * LINE;
+pub(crate) const LINES_AT: usize = 2 * LINE;
 pub(crate) const RING_SIZE: usize = LINES_AT + (RING_LINES + lines_for(MAX_PAYLOAD) - 1) * LINE;
 /// How many lines the consumer takes before it says so.
 const BATCH: u64 = RING_LINES as u64 / 4;

@@ -1,5 +1,8 @@
 //! What is particular to shared memory, and the suite that every transport passes.
 
+mod conformance;
 mod gifts;
+mod handshake;
+mod processes;
 mod rank;
 mod traffic;
