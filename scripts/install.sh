@@ -54,6 +54,7 @@ install_packages() {
     ((${#missing[@]} > 0)) || return 0
 
     say "installing ${missing[*]}"
+    as_root true || return 1
     # One unreachable source fails the update, though the others may have all that is needed.
     apt_get update || say "could not update apt's lists; trying with those that it has"
     if [[ " ${missing[*]} " == *" qemu-system-x86 "* ]] && qemu_utils_conflicts; then
