@@ -1,0 +1,41 @@
+//! The RDMA transport. Internal to `pinwire`: nothing here is a stable interface.
+//!
+//! A link is one reliable, connected queue pair, and a socket whose end means that the peer has
+//! gone. All links share one completion queue and, where the device has one, one receive queue.
+//!
+//! - A small frame is one inline send. A larger one, or a piece of a stream, is first copied to a
+//!   chunk that was registered at start-up.
+//! - Pool memory moves by RDMA read, with no copy.
+//! - Credits keep a sender to half of its receiver's buffers. The NIC's own retries cover the case
+//!   where several senders together use them all.
+//!
+//! The logic is generic over [`device::Device`], so that tests also run it on a model of a NIC.
+
+#![cfg(any(feature = "verbs", test))]
+
+mod arena;
+mod choice;
+pub mod device;
+mod error;
+mod handshake;
+mod inbox;
+mod inventory;
+#[cfg(feature = "verbs")]
+mod nic;
+mod outbox;
+mod regions;
+mod resources;
+mod signals;
+mod sizing;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+
+pub use choice::{Description, DeviceName, Options, choose};
+pub use error::{Error, ErrorKind};
+pub use handshake::{RdmaHandshaker, RdmaLink};
+pub use inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, PortInfo};
+#[cfg(feature = "verbs")]
+pub use nic::{Handshaker, Link, Nic, Verbs, devices, locked_memory};
+pub use transport::{Counters, Rdma};

@@ -1,0 +1,197 @@
+//! What happens when a work request ends.
+
+use std::{io, mem};
+
+use pinwire_engine::transport::{Sink, StreamId};
+
+use super::link::Link;
+use super::{LIMITS, Rdma};
+use crate::device::{Completion, CompletionQueue, Device, QueuePair};
+use crate::inbox::Inbox;
+use crate::wire::{self, Kind, Owner, Posted};
+
+/// Completions that have been polled and not yet acted on.
+#[derive(Default)]
+pub(super) struct Batch {
+    entries: [Completion; 16],
+    next: usize,
+    len: usize,
+}
+
+impl<D: Device> Rdma<D> {
+    /// Polls the device, unless the last batch is unfinished.
+    #[inline]
+    pub(super) fn has_completions(&mut self) -> bool {
+        if self.batch.next < self.batch.len {
+            return true;
+        }
+        match self.resources.cq.poll(&mut self.batch.entries) {
+            Ok(0) => false,
+            Ok(len) => {
+                (self.batch.next, self.batch.len) = (0, len);
+                true
+            }
+            Err(cause) => {
+                self.fail_all(&format!("ibv_poll_cq failed: {cause}"));
+                false
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn take_completions(&mut self, sink: &mut impl Sink) {
+        while self.batch.next < self.batch.len {
+            let completion = self.batch.entries[self.batch.next];
+            self.batch.next += 1;
+            match Posted::from_id(completion.id) {
+                Posted::Send(sequence) => self.sent(sequence, &completion, sink),
+                Posted::Receive(owner, slot) => {
+                    self.counters.receive_completions += 1;
+                    self.received(owner, slot, &completion, sink);
+                    if sink.is_satisfied() {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Reports new links, and then whatever reached them before they were attached.
+    #[cold]
+    pub(super) fn announce(&mut self, sink: &mut impl Sink) {
+        for peer in self.unannounced.drain(..) {
+            sink.opened(peer, LIMITS);
+        }
+        for completion in mem::take(&mut self.early) {
+            if let Posted::Receive(owner, slot) = Posted::from_id(completion.id) {
+                self.received(owner, slot, &completion, sink);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn received(&mut self, owner: Owner, slot: u32, done: &Completion, sink: &mut impl Sink) {
+        let Some(link) = self.links.on_queue(done.queue) else { return self.stray(*done) };
+        // SAFETY: the slot has just completed, and goes back to the queue that it came from.
+        let handled = unsafe {
+            match (owner, &mut self.inbox, &self.resources.srq) {
+                (Owner::Shared, Some(inbox), Some(srq)) => {
+                    let delivered = deliver(link, inbox, slot, done, sink);
+                    inbox.recycle(srq, slot).and(delivered)
+                }
+                _ => deliver_from_own_inbox(link, slot, done, sink),
+            }
+        };
+        let repaid = match handled {
+            Ok(()) if link.is_open() => link.outbox.repay(&link.pair.qp),
+            other => other,
+        };
+        if let Err(cause) = repaid {
+            let peer = link.peer;
+            self.fail(peer, cause);
+        }
+    }
+
+    /// Deals with a receive on a queue pair that is not attached, or is no longer.
+    #[cold]
+    pub(super) fn stray(&mut self, done: Completion) {
+        let has_ended = self.lingering.iter().any(|(_, pair)| pair.qp.number() == done.queue);
+        if done.status == Completion::SUCCESS && !has_ended {
+            self.early.push(done);
+        } else if let (Posted::Receive(Owner::Shared, slot), Some(inbox), Some(srq)) =
+            (Posted::from_id(done.id), &mut self.inbox, &self.resources.srq)
+            // SAFETY: the slot has completed, and nothing else will recycle it.
+            && let Err(cause) = unsafe { inbox.recycle(srq, slot) }
+        {
+            self.fail_all(&format!("ibv_post_srq_recv failed: {cause}"));
+        }
+    }
+
+    #[inline(never)]
+    fn sent(&mut self, sequence: u64, done: &Completion, sink: &mut impl Sink) {
+        self.counters.send_completions += 1;
+        let Some(link) = self.links.on_queue(done.queue) else { return };
+        let (peer, qp) = (link.peer, &link.pair.qp);
+        link.outbox.complete(sequence, &mut self.chunks);
+        let resumed = if done.status == Completion::SUCCESS {
+            if let Some(read) = link.outbox.finished_read(sequence) {
+                sink.read_ended(read.id, read.into, true);
+            }
+            let repaid = if link.is_open() { link.outbox.repay(qp) } else { Ok(()) };
+            if link.is_halted() { repaid } else { repaid.and_then(|()| link.outbox.post_reads(qp)) }
+        } else {
+            Err(done.failure())
+        };
+        match resumed {
+            Ok(()) if link.is_open() => return,
+            Ok(()) => {}
+            Err(cause) => self.fail(peer, cause),
+        }
+        self.continue_ending(peer, sink);
+    }
+}
+
+/// Hands one message to the sink, and accounts for its credits.
+///
+/// # Safety
+///
+/// As for [`Inbox::message`].
+#[inline(always)]
+unsafe fn deliver<D: Device>(
+    link: &mut Link<D>,
+    inbox: &Inbox,
+    slot: u32,
+    done: &Completion,
+    sink: &mut impl Sink,
+) -> io::Result<()> {
+    if done.status != Completion::SUCCESS {
+        return Err(done.failure());
+    }
+    if !link.wants_input {
+        return Ok(());
+    }
+    let (kind, credits) = wire::parse_immediate(done.immediate);
+    // SAFETY: the caller's promise.
+    match (link.outbox.credit(credits), kind, unsafe { inbox.message(slot, done.len) }) {
+        (true, Some(Kind::Frame), Some((header, payload))) => {
+            sink.frame(link.peer, header, payload)
+        }
+        (true, Some(Kind::Piece), Some((header, bytes))) => {
+            sink.streamed(link.peer, StreamId(header[0]), bytes);
+        }
+        (true, Some(Kind::Note), None) => return Ok(()),
+        _ => {
+            link.wants_input = false;
+            return Err(malformed());
+        }
+    }
+    link.outbox.owe();
+    Ok(())
+}
+
+/// # Safety
+///
+/// As for [`Inbox::message`], in the link's own inbox.
+#[inline(never)]
+unsafe fn deliver_from_own_inbox<D: Device>(
+    link: &mut Link<D>,
+    slot: u32,
+    done: &Completion,
+    sink: &mut impl Sink,
+) -> io::Result<()> {
+    let Some(mut inbox) = link.pair.inbox.take() else { return Ok(()) };
+    // SAFETY: the caller's promise.
+    let mut result = unsafe { deliver(link, &inbox, slot, done, sink) };
+    // A halted queue pair would only flush the buffer again.
+    if result.is_ok() && !link.is_halted() {
+        // SAFETY: as above, and the sink has finished with the message.
+        result = unsafe { inbox.recycle(&link.pair.qp, slot) };
+    }
+    link.pair.inbox = Some(inbox);
+    result
+}
+
+#[cold]
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the peer sent a malformed verbs message")
+}

@@ -1,0 +1,200 @@
+//! How a link ends.
+//!
+//! Whatever the reason, its queue pair is halted, its socket is shut, and one last note is posted.
+//! The note's flush comes after every message that arrived and every request that held memory, so
+//! the link is then reported closed. The queue pair lingers a little longer, because destroying it
+//! can erase the completion of a shared buffer that it had begun to fill, and so lose the buffer.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use pinwire_engine::transport::{Header, Limits, PeerId, ReadId, Sink, StreamId, Transport};
+use pinwire_memory::Span;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
+
+use super::Rdma;
+use super::link::{Link, Phase};
+use crate::device::{Device, QueuePair};
+use crate::resources::Pair;
+
+/// Far longer than any working device takes to flush a halted queue pair.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+/// The only byte that a link's socket carries. It tells a failure from a close.
+const FAILED: u8 = b'!';
+
+impl<D: Device> Rdma<D> {
+    pub(super) fn begin_close(&mut self, peer: PeerId) {
+        let Some(link) = self.links.open(peer) else { return };
+        (link.phase, link.wants_input) = (Phase::Closing, false);
+        match link.outbox.confirm(&link.pair.qp) {
+            Ok(()) if link.outbox.is_idle() => self.halt(peer, None),
+            Ok(()) => {}
+            Err(cause) => self.fail(peer, cause),
+        }
+    }
+
+    /// Takes the next step, if a link that is ending has no request left.
+    pub(super) fn continue_ending(&mut self, peer: PeerId, sink: &mut impl Sink) {
+        match self.links.get(peer).filter(|link| link.outbox.is_idle()).map(|link| link.phase) {
+            Some(Phase::Closing) => self.halt(peer, None),
+            Some(Phase::Draining(_)) => self.finish(peer, sink),
+            _ => {}
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, peer: PeerId, cause: io::Error) {
+        if let Some(link) = self.links.get(peer).filter(|link| !link.is_halted()) {
+            // Requests also fail because the peer has gone, which is then the better reason.
+            let cause = peer_ending(link.socket.as_fd()).unwrap_or(Some(cause));
+            self.halt(peer, cause);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail_all(&mut self, why: &str) {
+        for peer in self.links.peers() {
+            self.fail(peer, io::Error::other(why));
+        }
+    }
+
+    pub(super) fn check_socket(&mut self, peer: PeerId) {
+        if let Some(cause) = self.links.get(peer).and_then(|link| peer_ending(link.socket.as_fd()))
+        {
+            self.halt(peer, cause);
+        }
+    }
+
+    pub(super) fn take_faults(&mut self) {
+        while let Some(fault) = self.resources.device.next_fault() {
+            let why = format!("{} reported: {}", self.describe().device, fault.event);
+            let Some(queue) = fault.queue else {
+                self.fail_all(&why);
+                continue;
+            };
+            if let Some(peer) = self.links.on_queue(queue).map(|link| link.peer) {
+                self.fail(peer, io::Error::other(why));
+            }
+        }
+    }
+
+    pub(super) fn halt(&mut self, peer: PeerId, cause: Option<io::Error>) {
+        let Some(link) = self.links.get(peer).filter(|link| !link.is_halted()) else { return };
+        // The queue pair stops first: the peer takes the socket's end to mean that no read is left.
+        let will_flush =
+            link.pair.qp.halt().is_ok() && link.outbox.note(&link.pair.qp, true).is_ok();
+        self.signals.forget(link.socket.as_fd());
+        if let Some(cause) = &cause {
+            tracing::warn!(peer = peer.0, %cause, "a verbs link failed");
+            _ = net::send(&link.socket, &[FAILED], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+        // Closing would not do, since a forked child may hold the socket too.
+        _ = net::shutdown(&link.socket, Shutdown::Both);
+        let deadline = Instant::now() + if will_flush { FLUSH_TIME } else { Duration::ZERO };
+        link.phase = if will_flush { Phase::Draining(deadline) } else { Phase::Stuck };
+        link.cause = cause;
+        self.signals.wake_by(deadline);
+    }
+
+    /// Reports a halted link closed.
+    fn finish(&mut self, peer: PeerId, sink: &mut impl Sink) {
+        let Some(Link { pair, outbox, phase, cause, .. }) = self.links.remove(peer) else { return };
+        if phase != Phase::Stuck && outbox.is_idle() {
+            self.linger(pair);
+        } else {
+            // Nothing else makes a device that does not flush let go.
+            drop(pair);
+        }
+        self.counters.work_requests += outbox.posted();
+        // SAFETY: the outbox is idle, or its queue pair has just been dropped.
+        for read in unsafe { outbox.abandon(&mut self.chunks) } {
+            sink.read_ended(read.id, read.into, false);
+        }
+        sink.closed(peer, cause);
+    }
+
+    fn linger(&mut self, pair: Pair<D>) {
+        let deadline = Instant::now() + FLUSH_TIME;
+        self.lingering.push_back((deadline, pair));
+        self.signals.wake_by(deadline);
+    }
+
+    /// Disposes of links that were never attached, and of what was sent on them.
+    pub(super) fn adopt_orphans(&mut self) {
+        while let Ok(pair) = self.orphans.try_recv() {
+            // If it will not halt, destroying it stops it a little later.
+            _ = pair.qp.halt();
+            self.linger(pair);
+            for completion in mem::take(&mut self.early) {
+                self.stray(completion);
+            }
+        }
+    }
+
+    /// Acts on deadlines. The completion queue has just been found empty, so a queue pair's number
+    /// can be given up with no message left to be taken for its next holder's.
+    #[cold]
+    pub(super) fn expire(&mut self, sink: &mut impl Sink) {
+        self.is_overdue = false;
+        let now = Instant::now();
+        for peer in self.links.peers() {
+            match self.links.get(peer).map(|link| link.phase) {
+                Some(Phase::Draining(deadline)) if deadline > now => self.signals.wake_by(deadline),
+                Some(Phase::Draining(_) | Phase::Stuck) => self.finish(peer, sink),
+                _ => {}
+            }
+        }
+        self.lingering.retain(|&(deadline, _)| deadline > now);
+        if let Some(&(deadline, _)) = self.lingering.front() {
+            self.signals.wake_by(deadline);
+        }
+    }
+}
+
+/// Whether the peer has ended the link, and if it did so for a fault, why.
+fn peer_ending(socket: BorrowedFd<'_>) -> Option<Option<io::Error>> {
+    let failed = || io::Error::other("the peer's end of the verbs link failed");
+    match net::recv(socket, &mut [0], RecvFlags::DONTWAIT) {
+        Err(Errno::AGAIN | Errno::INTR) => None,
+        Ok((0, _)) | Err(Errno::CONNRESET) => Some(None),
+        Ok(_) => Some(Some(failed())),
+        Err(cause) => Some(Some(cause.into())),
+    }
+}
+
+impl<D: Device> Drop for Rdma<D> {
+    fn drop(&mut self) {
+        for peer in self.links.peers() {
+            self.abort(peer);
+        }
+        let deadline = Instant::now() + FLUSH_TIME;
+        while self.links.iter().any(|link| link.phase != Phase::Stuck) && Instant::now() < deadline
+        {
+            if !self.poll(&mut Nobody) {
+                thread::yield_now();
+            }
+        }
+    }
+}
+
+/// Hears the last reports of a transport that is being dropped.
+struct Nobody;
+
+impl Sink for Nobody {
+    fn opened(&mut self, _: PeerId, _: Limits) {}
+    fn frame(&mut self, _: PeerId, _: &Header, _: &[u8]) {}
+    fn gift(&mut self, _: PeerId, _: &Header, _: Span) {}
+    fn landed(&mut self, _: PeerId, _: StreamId, _: usize) {}
+    fn read_ended(&mut self, _: ReadId, _: Span, _: bool) {}
+    fn closed(&mut self, _: PeerId, _: Option<io::Error>) {}
+
+    fn landing(&mut self, _: PeerId, _: StreamId) -> &mut [u8] {
+        &mut []
+    }
+
+    fn is_satisfied(&self) -> bool {
+        false
+    }
+}
