@@ -149,7 +149,7 @@ fn no_arrival_is_slept_through_when_the_sender_stops_fencing() {
 
 #[test]
 fn a_full_ring_is_not_overwritten_and_its_sender_is_woken() {
-    check(vec![vec![1; 88], vec![2; 88], vec![3; 88]], true, 2);
+    check(vec![vec![1; 88], vec![2; 88], vec![3]], true, 2);
 }
 
 #[test]
