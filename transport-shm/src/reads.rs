@@ -39,8 +39,8 @@ impl Read {
     pub(crate) fn step(&mut self) -> bool {
         let len = STEP.min(self.len - self.copied);
         let to = self.into[self.copied..].as_mut_ptr();
-        // SAFETY: `new` checked both ranges, and what a peer exposes is not a span of ours. It stays
-        // unchanged unless the peer ends the link, and the caller then disowns what was copied.
+        // SAFETY: `new` checked both ranges, and what a peer exposes is not a span of ours. It
+        // stays unchanged unless the peer ends the link, and the caller then disowns the copy.
         unsafe { copy(self.region.base().add(self.offset + self.copied).as_ptr(), to, len) };
         self.copied += len;
         self.copied == self.len

@@ -187,8 +187,8 @@ impl Channel {
         (self.state, self.has_chores, self.cause) = (State::Ended, true, cause);
         // Release: pairs with `Inbox::peer_has_closed`, so that the peer drains all that we wrote.
         self.is_closed.word(0).store(1, Release);
-        // Pairs with the barrier in `advance_read`: a peer that copies anything we write from now on
-        // into memory that was exposed also sees the flag.
+        // Pairs with the barrier in `advance_read`: a peer that copies anything we write from now
+        // on into memory that was exposed also sees the flag.
         barrier::full();
         self.speaker().ring();
     }
