@@ -40,6 +40,11 @@ impl<T: Transport> Engine<T> {
         outcome
     }
 
+    /// Whether `op` still waits for the answer after [`Cancellation::Asked`].
+    pub fn is_withdrawing(&self, op: Op) -> bool {
+        matches!(op, Op::Send(id) if matches!(self.core.sends[id.0].stage, SendStage::Withdrawing))
+    }
+
     /// Lets a send go on with nobody to finish it, and spends its id. A loan is copied first; if
     /// there is no memory for that, nothing changes and this returns `false`.
     pub fn abandon_send(&mut self, id: SendId) -> bool {

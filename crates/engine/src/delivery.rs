@@ -140,7 +140,7 @@ impl Core {
         {
             Err(Fault::WrongType(*arrived, self.sent_type(arrived), element))
         } else if envelope.len > room {
-            Err(Fault::TooShort(*arrived, room))
+            Err(Fault::TooShort(*arrived, element, room))
         } else {
             Ok(())
         }

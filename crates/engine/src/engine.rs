@@ -138,6 +138,11 @@ impl<T: Transport> Engine<T> {
         self.pump() | arrived
     }
 
+    /// Sends what the transport held back for company.
+    pub fn flush(&mut self) {
+        self.transport.flush();
+    }
+
     /// The slow part of polling. See [`Transport::check`].
     pub fn check(&mut self) {
         self.transport.check(&mut Arrivals::until(&mut self.core, None));
@@ -150,13 +155,17 @@ impl<T: Transport> Engine<T> {
         self.core.has_ended(op)
     }
 
-    /// Whether `op` has ended with a fault.
-    pub fn has_failed(&self, op: Op) -> bool {
+    /// Why `op` failed, if it has.
+    pub fn fault(&self, op: Op) -> Option<&Fault> {
         match op {
-            Op::Send(id) => matches!(self.core.sends[id.0].stage, SendStage::Ended(Err(_))),
-            Op::Receive(id) => {
-                matches!(self.core.receives[id.0].stage, ReceiveStage::Ended(Err(_), _))
-            }
+            Op::Send(id) => match &self.core.sends[id.0].stage {
+                SendStage::Ended(result) => result.as_ref().err(),
+                _ => None,
+            },
+            Op::Receive(id) => match &self.core.receives[id.0].stage {
+                ReceiveStage::Ended(result, _) => result.as_ref().err(),
+                _ => None,
+            },
         }
     }
 

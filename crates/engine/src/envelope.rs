@@ -57,6 +57,13 @@ pub struct Arrived {
     pub(crate) order: u64,
 }
 
+impl Arrived {
+    /// The filter for exactly this source and tag.
+    pub fn filter(&self) -> Filter {
+        Filter::accepting(self, 0)
+    }
+}
+
 /// Which messages a receive wants. `None` stands for any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Filter {

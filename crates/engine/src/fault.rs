@@ -33,7 +33,7 @@ pub enum Fault {
     /// The message holds another type. It stays to be received.
     WrongType(Arrived, SentType, &'static TypeInfo),
     /// The message is longer than the buffer, whose size in bytes this is. It stays.
-    TooShort(Arrived, usize),
+    TooShort(Arrived, &'static TypeInfo, usize),
     /// The message is longer than this limit on a receive that allocates. It stays.
     OverLimit(Arrived, usize),
     /// A receive that must not wait needs the message stored first, and it exceeds this budget.

@@ -13,6 +13,7 @@ use crate::transport::Transport;
 
 /// A spinning helper checks the transport after this many polls.
 const POLLS_PER_CHECK: u32 = 1024;
+const LOOKS_BEFORE_INSISTING: u32 = 4;
 
 /// How long the helper stays away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,8 @@ impl<T: Transport> Shared<T> {
             let callers_poll = mem::take(&mut state.engine.core.notices.was_polled);
             let is_wanted = !callers_poll || state.has_idle_tasks() || self.policy.helper_spins;
             if !is_wanted || state.sleeper.is_some() {
+                // Callers that only ever test or try do not check, and would never see a death.
+                state.check();
                 state = self.nap(state, until_alarm);
                 continue;
             }
@@ -73,17 +76,18 @@ impl<T: Transport> Shared<T> {
         let nap = if is_needed_soon || self.policy.helper_spins { Nap::Short } else { Nap::Long };
         state.nap = nap;
         drop(state);
-        loop {
+        for _ in 0..LOOKS_BEFORE_INSISTING {
             thread::park_timeout(nap.length().min(limit));
             // Relaxed: `unpark` orders this after the store in `call_helper`.
             if self.helper_is_called.swap(false, Ordering::Relaxed) || limit != Duration::MAX {
-                return self.lock();
+                break;
             }
             // A held lock means that a caller is there, and waiting for it would slow that caller.
             if let Some(state) = self.try_lock() {
                 return state;
             }
         }
+        self.lock()
     }
 
     pub(super) fn call_helper(&self) {
