@@ -72,7 +72,7 @@ settings! {
     /// How deeply a serde value may nest.
     nesting_limit: usize = 128, |text| number(text, 1..=usize::from(u16::MAX));
     /// The bytes that may be with same-host peers after `give`.
-    lend_limit: usize = 1 << 30, size;
+    lend_limit: usize = 256 << 20, size;
     /// How a caller waits.
     wait: Wait = Wait::Auto, Wait::parse;
     /// How the helper thread waits.

@@ -92,7 +92,7 @@ impl<L: Linker> Links<L> {
         let outcome = handshake.finish().and_then(|link| Ok(self.attach(rank, link)?));
         let peer = &mut self.peers[rank as usize];
         match (outcome, peer.parting.clone()) {
-            (_, Some(parting)) => self.linker.parted(rank, parting, peer.is_linked),
+            (_, Some(parting)) => self.linker.parted(rank, parting),
             (Ok(()), None) => {}
             (Err(error), None) if may_fall_back => {
                 tracing::warn!(rank, %error, "cannot share memory, so trying the network");
@@ -101,6 +101,10 @@ impl<L: Linker> Links<L> {
             }
             (Err(error), None) => self.fail(rank, error),
         }
+    }
+
+    pub(super) fn is_shaking(&self) -> bool {
+        self.tasks.values().any(|task| matches!(task, Task::Shaking(..)))
     }
 
     pub(super) fn part(&mut self, rank: u32, parting: Parting) {
@@ -117,7 +121,7 @@ impl<L: Linker> Links<L> {
             Some(Task::Shaking(..)) => {}
             _ => {
                 self.tasks.remove(&rank);
-                self.linker.parted(rank, parting, peer.is_linked);
+                self.linker.parted(rank, parting);
             }
         }
     }

@@ -42,8 +42,8 @@ pub trait Linker: Send + Sync + 'static {
     /// Puts a link to use. It succeeds at most once for each peer.
     fn attach(&self, peer: u32, link: Self::Link) -> io::Result<()>;
 
-    /// Reports a peer, once. If `is_linked`, what it sent before may still be waiting on the link.
-    fn parted(&self, peer: u32, parting: Parting, is_linked: bool);
+    /// Reports a peer, once, and only after any link that it may have sent on is attached.
+    fn parted(&self, peer: u32, parting: Parting);
 }
 
 /// A blocking socket, whose other end has proved which rank of this job it is.
@@ -151,8 +151,10 @@ impl Switchboard {
     fn stop(&mut self, parting: Parting) {
         if let Some(thread) = self.thread.take() {
             self.bell.ring(Order::Stop(parting));
-            // A panic there was reported when it happened.
-            thread.join().ok();
+            // A waker that attaching a link runs may drop the last handle, on that very thread.
+            if thread.thread().id() != std::thread::current().id() {
+                thread.join().ok();
+            }
         }
     }
 }

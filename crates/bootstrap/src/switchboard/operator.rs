@@ -14,6 +14,9 @@ use crate::{Error, Job, Roster, Settings};
 /// How long to wait before a call is made again.
 pub(super) const PAUSE: Duration = Duration::from_millis(50);
 
+/// How long a rank that leaves waits for handshakes that have begun.
+const LAST_CALL: Duration = Duration::from_secs(1);
+
 /// What it takes to call any rank.
 #[derive(Clone)]
 pub(super) struct Directory {
@@ -73,7 +76,7 @@ impl<L: Linker> Operator<L> {
         let mut ready = Ready::default();
         loop {
             if let ControlFlow::Break(parting) = self.obey(&ready) {
-                return self.control.depart(parting);
+                return self.depart(parting);
             }
             self.advance(&ready, Instant::now());
             ready = self.wait();
@@ -116,6 +119,20 @@ impl<L: Linker> Operator<L> {
             // The receiver waits for this, unless its thread is unwinding.
             report.send(outcome).ok();
             self.starting = None;
+        }
+    }
+
+    fn depart(mut self, parting: Parting) {
+        // A peer may have its end of a link already, and should hear a goodbye on it.
+        let deadline =
+            Instant::now() + if parting == Parting::Left { LAST_CALL } else { Duration::ZERO };
+        self.control.depart(parting);
+        while self.links.is_shaking() {
+            match self.orders.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(Order::Collect(peer)) => self.links.collect(peer),
+                Ok(_) => {}
+                Err(_) => break,
+            }
         }
     }
 

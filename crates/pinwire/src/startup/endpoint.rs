@@ -1,0 +1,159 @@
+//! One rank's engine and connections, shared by all of its groups.
+
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use pinwire_bootstrap::settings::{Helper, TransportChoice, Wait};
+use pinwire_bootstrap::{Job, Meeting, Roster, Settings, Switchboard};
+use pinwire_engine::{Config, Driver, Engine, PeerId, Policy, Spin};
+use pinwire_memory::Pool;
+use pinwire_transport_shm::Shm;
+use pinwire_transport_tcp::Tcp;
+
+use super::linker::Linker;
+use super::verbs::{self, Verbs};
+use super::{Fabric, Transport, cannot, exit, from_bootstrap};
+use crate::{Error, Group};
+
+pub(crate) struct Endpoint {
+    pub(crate) driver: Driver<Fabric>,
+    pub(crate) settings: Settings,
+    roster: Arc<Roster>,
+    device: Option<String>,
+    /// Gone once closed. It stays locked while closing, so that an exit waits for a close.
+    switchboard: Mutex<Option<Switchboard>>,
+    /// When this rank gave up, which tells a first failure from those that it causes.
+    pub(super) aborted_at: Arc<OnceLock<Instant>>,
+}
+
+impl Endpoint {
+    /// Joins the job, and returns once this rank may send to any other.
+    pub(super) fn start(meeting: Meeting<'_>, settings: Settings) -> Result<Arc<Self>, Error> {
+        let shm =
+            Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
+        let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
+        let job = Job::join(meeting, &settings).map_err(from_bootstrap)?;
+        let roster = job.roster.clone();
+        let verbs = verbs::open(&settings, &roster)?;
+        let device = verbs.as_ref().map(|verbs| verbs.describe().to_string());
+        let handshakers = (shm.handshaker(), verbs.as_ref().map(Verbs::handshaker));
+
+        let mut switchboard = Switchboard::new().map_err(from_bootstrap)?;
+        let driver = drive(Fabric::new(shm, verbs, tcp), &settings, &roster, &switchboard)?;
+        let linker = Linker {
+            driver: driver.clone(),
+            roster: roster.clone(),
+            shm: handshakers.0,
+            verbs: handshakers.1,
+            fallback_warning: Once::new(),
+        };
+        let started = switchboard.start(job, &settings, linker).map_err(from_bootstrap);
+        let switchboard = Mutex::new(Some(switchboard));
+        let endpoint = Arc::new(Self {
+            driver,
+            settings,
+            roster,
+            device,
+            switchboard,
+            aborted_at: Arc::default(),
+        });
+        let registered =
+            || exit::close_at_exit(&endpoint).map_err(cannot("register an exit handler"));
+        started.and_then(|()| registered()).inspect_err(|_| endpoint.abort())?;
+        Ok(endpoint)
+    }
+
+    pub(super) fn world(self: Arc<Self>) -> Group {
+        let (rank, size) = (self.roster.rank() as usize, self.roster.size() as usize);
+        Group::world(self, rank, size)
+    }
+
+    /// What carries the link to `peer`, once there has been one.
+    pub(crate) fn transport_to(&self, peer: PeerId) -> Option<Transport> {
+        self.driver.with(|engine| engine.transport().transport_to(peer))
+    }
+
+    /// The RDMA device, port, GID and MTU, if a device is open.
+    pub(crate) fn device(&self) -> Option<&str> {
+        self.device.as_deref()
+    }
+
+    /// Equal for ranks that share memory, and the same on every rank.
+    pub(crate) fn host_of(&self, peer: PeerId) -> u32 {
+        let may_share = peer.0 < self.roster.size()
+            && matches!(self.roster.asked_by(peer.0), TransportChoice::Auto | TransportChoice::Shm);
+        // The offset keeps a host's number apart from that of a rank that stands alone on it.
+        if may_share { u32::MAX - self.roster.host_of(peer.0) } else { peer.0 }
+    }
+
+    /// Says goodbye, and waits for this rank's sends. Later calls do nothing.
+    pub(crate) fn close(&self) -> Result<(), Error> {
+        let mut open = self.switchboard.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(switchboard) = open.take() else { return Ok(()) };
+        // The switchboard runs on, since a send may still be waiting for its link.
+        let outcome = self.driver.close(self.settings.close_timeout);
+        switchboard.leave();
+        // A peer that called at the last moment has a link that the first close never saw.
+        let last = self.driver.close(self.settings.close_timeout.min(Duration::from_secs(1)));
+        outcome.and(last).map_err(Error::from)
+    }
+
+    /// Ends every link with no goodbye, so that peers see a failure.
+    pub(super) fn abort(&self) {
+        let mut open = self.switchboard.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(switchboard) = open.take() {
+            self.aborted_at.get_or_init(Instant::now);
+            drop(switchboard);
+            self.driver.abort();
+        }
+    }
+
+    /// Closes where no caller can be given an error.
+    pub(super) fn close_or_warn(&self) {
+        if std::thread::panicking() {
+            self.abort();
+        } else if let Err(error) = self.close() {
+            tracing::warn!(%error, "a rank did not close cleanly");
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.close_or_warn();
+    }
+}
+
+fn drive(
+    fabric: Fabric,
+    settings: &Settings,
+    roster: &Roster,
+    switchboard: &Switchboard,
+) -> Result<Driver<Fabric>, Error> {
+    let descriptors = fabric.descriptors().map_err(cannot("duplicate a descriptor"))?;
+    let config = Config {
+        me: PeerId(roster.rank()),
+        budget: settings.budget,
+        expected_peers: roster.size() as usize,
+        receive_limit: settings.receive_limit,
+        pool: Pool::global().clone(),
+    };
+    let policy = Policy {
+        spin: match settings.wait {
+            Wait::Spin => Spin::Always,
+            Wait::Auto if roster.is_crowded() => Spin::Never,
+            Wait::Auto => Spin::Briefly,
+        },
+        helper_spins: settings.helper == Helper::Spin,
+        stall_after: if settings.stall_report.is_zero() {
+            Duration::MAX
+        } else {
+            settings.stall_report
+        },
+    };
+    let dialler = switchboard.dialler();
+    Driver::start(Engine::new(fabric, config), descriptors, policy, move |peer| {
+        dialler.dial(peer.0)
+    })
+    .map_err(cannot("start the helper thread"))
+}

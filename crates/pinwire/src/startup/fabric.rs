@@ -1,0 +1,205 @@
+//! The three transports as one, with no dynamic dispatch.
+
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::{fmt, io};
+
+use pinwire_engine::PeerId;
+use pinwire_engine::transport::{
+    self, Header, ReadId, Refused, RemoteKey, Sink, StreamId, Urgency,
+};
+use pinwire_memory::{Payload, Span};
+use pinwire_transport_shm::Shm;
+use pinwire_transport_tcp::Tcp;
+
+use super::verbs::{self, Verbs};
+
+/// What carries the messages between two ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// RDMA, through libibverbs.
+    Verbs,
+    /// Memory that two processes on one host share.
+    Shm,
+    /// A TCP connection.
+    Tcp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Verbs => "verbs",
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+        })
+    }
+}
+
+/// A link whose handshake is done.
+pub(crate) enum Link {
+    Shm(pinwire_transport_shm::Link),
+    Verbs(Box<verbs::Link>, TcpStream),
+    Tcp(TcpStream),
+}
+
+pub(crate) struct Fabric {
+    /// By peer. An entry outlasts its link, for which the transport then refuses.
+    routes: Vec<Option<Transport>>,
+    in_use: InUse,
+    shm: Shm,
+    verbs: Option<Verbs>,
+    tcp: Tcp,
+}
+
+/// The transports that have been given a link. The others are never polled.
+#[derive(Default)]
+struct InUse {
+    shm: bool,
+    verbs: bool,
+    tcp: bool,
+}
+
+/// Evaluates `$call` on the transport that leads to `$peer`, or else `$refusal`.
+macro_rules! route {
+    ($fabric:ident, $peer:ident, |$transport:ident| $call:expr, $refusal:expr) => {
+        match ($fabric.transport_to($peer), &mut $fabric.shm, &mut $fabric.verbs, &mut $fabric.tcp)
+        {
+            (Some(Transport::Shm), $transport, _, _) => $call,
+            (Some(Transport::Verbs), _, Some($transport), _) => $call,
+            (Some(Transport::Tcp), _, _, $transport) => $call,
+            _ => $refusal,
+        }
+    };
+}
+
+/// Runs `$call` on each transport that is in use, borrowed by `&` or `&mut`.
+macro_rules! each {
+    (&$($mut:ident)?, $fabric:ident, |$transport:ident| $call:expr) => {{
+        if let (true, $transport) = ($fabric.in_use.shm, &$($mut)? $fabric.shm) {
+            $call;
+        }
+        if let (true, Some($transport)) = ($fabric.in_use.verbs, &$($mut)? $fabric.verbs) {
+            $call;
+        }
+        if let (true, $transport) = ($fabric.in_use.tcp, &$($mut)? $fabric.tcp) {
+            $call;
+        }
+    }};
+}
+
+impl Fabric {
+    pub(super) fn new(shm: Shm, verbs: Option<Verbs>, tcp: Tcp) -> Self {
+        Self { routes: Vec::new(), in_use: InUse::default(), shm, verbs, tcp }
+    }
+
+    pub(super) fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        let all = [self.shm.descriptor(), self.tcp.descriptor()].into_iter();
+        all.chain(self.verbs.as_ref().map(Verbs::descriptor))
+            .map(|fd| fd.try_clone_to_owned())
+            .collect()
+    }
+
+    pub(super) fn attach(&mut self, peer: PeerId, link: Link) -> io::Result<()> {
+        let (transport, in_use) = match link {
+            Link::Shm(link) => {
+                self.shm.attach(peer, link);
+                (Transport::Shm, &mut self.in_use.shm)
+            }
+            Link::Verbs(link, socket) => {
+                self.verbs.as_mut().ok_or(io::ErrorKind::Unsupported)?.attach(
+                    peer,
+                    *link,
+                    socket.into(),
+                );
+                (Transport::Verbs, &mut self.in_use.verbs)
+            }
+            Link::Tcp(socket) => {
+                self.tcp.attach(peer, socket)?;
+                (Transport::Tcp, &mut self.in_use.tcp)
+            }
+        };
+        *in_use = true;
+        self.routes.resize(self.routes.len().max(peer.index() + 1), None);
+        self.routes[peer.index()] = Some(transport);
+        Ok(())
+    }
+
+    /// What carries, or carried, the link to `peer`.
+    #[inline]
+    pub(crate) fn transport_to(&self, peer: PeerId) -> Option<Transport> {
+        *self.routes.get(peer.index())?
+    }
+}
+
+impl transport::Transport for Fabric {
+    #[inline]
+    fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
+        route!(self, peer, |transport| transport.send(peer, header, payload, urgency), false)
+    }
+
+    fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize {
+        route!(self, peer, |transport| transport.stream(peer, stream, bytes), 0)
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut has_moved = false;
+        each!(&mut, self, |transport| has_moved |= transport.poll(sink));
+        has_moved
+    }
+
+    fn check(&mut self, sink: &mut impl Sink) {
+        each!(&mut, self, |transport| transport.check(sink));
+    }
+
+    fn arm(&mut self) -> bool {
+        let mut may_sleep = true;
+        each!(&mut, self, |transport| may_sleep = may_sleep && transport.arm());
+        may_sleep
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        each!(&mut, self, |transport| transport.flush());
+    }
+
+    #[inline]
+    fn has_output(&self) -> bool {
+        let mut has_output = false;
+        each!(&, self, |transport| has_output |= transport.has_output());
+        has_output
+    }
+
+    fn close(&mut self, peer: PeerId) {
+        route!(self, peer, |transport| transport.close(peer), ());
+    }
+
+    fn abort(&mut self, peer: PeerId) {
+        route!(self, peer, |transport| transport.abort(peer), ());
+    }
+
+    fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
+        route!(self, peer, |transport| transport.expose(peer, payload), None)
+    }
+
+    fn read(
+        &mut self,
+        peer: PeerId,
+        read: ReadId,
+        key: RemoteKey,
+        len: usize,
+        into: Span,
+    ) -> Result<(), Span> {
+        route!(self, peer, |transport| transport.read(peer, read, key, len, into), Err(into))
+    }
+
+    fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
+        route!(
+            self,
+            peer,
+            |transport| transport.give(peer, header, gift),
+            Err(Refused::NoRoom(gift))
+        )
+    }
+}

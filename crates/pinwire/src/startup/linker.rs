@@ -1,0 +1,98 @@
+//! Chooses the transport for each authenticated connection, and hands the link to the engine.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, Once};
+
+use pinwire_bootstrap::settings::TransportChoice;
+use pinwire_bootstrap::{Connection, LinkError, Parting, Roster};
+use pinwire_engine::{Departure, Driver, PeerId};
+
+use super::fabric::{Fabric, Link};
+use super::verbs;
+
+pub(super) struct Linker {
+    pub(super) driver: Driver<Fabric>,
+    pub(super) roster: Arc<Roster>,
+    pub(super) shm: pinwire_transport_shm::Handshaker,
+    pub(super) verbs: Option<verbs::Handshaker>,
+    pub(super) fallback_warning: Once,
+}
+
+impl Linker {
+    fn over_network(
+        &self,
+        peer: u32,
+        mut socket: TcpStream,
+        is_dialler: bool,
+    ) -> Result<Link, LinkError> {
+        let choice = self.roster.transport_to(peer);
+        let mine = self.verbs.as_ref().filter(|_| choice != TransportChoice::Tcp);
+        let mut peer_offers_verbs = [0];
+        socket.write_all(&[mine.is_some().into()])?;
+        socket.read_exact(&mut peer_offers_verbs)?;
+
+        let attempt = mine.filter(|_| peer_offers_verbs == [1]);
+        match attempt.map(|verbs| verbs::handshake(verbs, &mut socket, is_dialler)).transpose()? {
+            Some(Ok(link)) => return Ok(Link::Verbs(Box::new(link), socket)),
+            Some(Err(error)) if choice == TransportChoice::Verbs => return Err(error),
+            None if choice == TransportChoice::Verbs => {
+                return Err("the transport is verbs, but one side has no RDMA device".into());
+            }
+            Some(Err(error)) => {
+                tracing::debug!(peer, %error, "falling back to TCP");
+                self.fallback_warning.call_once(|| {
+                    let me = self.roster.rank();
+                    super::warn(format!(
+                        "rank {me} uses TCP instead of verbs to reach rank {peer}: {error}"
+                    ));
+                });
+            }
+            None => {}
+        }
+        Ok(Link::Tcp(socket))
+    }
+}
+
+impl pinwire_bootstrap::Linker for Linker {
+    type Link = Link;
+
+    fn loopback(&self) -> io::Result<Link> {
+        self.shm.loopback().map(Link::Shm)
+    }
+
+    fn handshake(
+        &self,
+        peer: u32,
+        connection: Connection,
+        is_dialler: bool,
+    ) -> Result<Link, LinkError> {
+        match connection {
+            Connection::Local(socket) => Ok(Link::Shm(self.shm.handshake(socket, is_dialler)?)),
+            Connection::Network(socket) => self.over_network(peer, socket, is_dialler),
+        }
+    }
+
+    fn attach(&self, peer: u32, link: Link) -> io::Result<()> {
+        let transport = self.driver.with_transport(|fabric| {
+            fabric.attach(PeerId(peer), link).map(|()| fabric.transport_to(PeerId(peer)))
+        })?;
+        tracing::debug!(rank = self.roster.rank(), peer, ?transport, "linked");
+        Ok(())
+    }
+
+    fn parted(&self, peer: u32, parting: Parting) {
+        let departure = match parting {
+            Parting::Left => Departure::Left,
+            Parting::Died => Departure::Exited,
+            Parting::Silent => {
+                let host = self.roster.host_name(peer);
+                Departure::Failed(
+                    format!("its host {host} was silent for PINWIRE_SILENCE_TIMEOUT").into(),
+                )
+            }
+            Parting::Unreachable(reason) => Departure::Failed(reason.into()),
+        };
+        self.driver.peer_gone(PeerId(peer), departure);
+    }
+}

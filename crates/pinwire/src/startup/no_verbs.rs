@@ -1,0 +1,87 @@
+//! Takes the place of `verbs.rs` in a build without the feature. Its types have no values, so the
+//! compiler removes every path that would use them.
+
+use std::net::TcpStream;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Once;
+
+use pinwire_bootstrap::settings::TransportChoice;
+use pinwire_bootstrap::{LinkError, Roster, Settings, active_rdma_ports};
+use pinwire_engine::PeerId;
+use pinwire_engine::transport::{Header, Sink, StreamId, Transport, Urgency};
+
+use crate::{Error, ErrorKind};
+
+const REMEDY: &str = "this program was built without RDMA: enable pinwire's feature `verbs`";
+
+pub(crate) enum Verbs {}
+pub(crate) type Handshaker = Verbs;
+pub(crate) type Link = Verbs;
+
+pub(super) fn open(_: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
+    static NOTICE: Once = Once::new();
+    let me = roster.rank();
+    match roster.asked_by(me) {
+        TransportChoice::Verbs => {
+            return Err(Error::new(
+                ErrorKind::Setting,
+                format!("the transport is verbs, but {REMEDY}"),
+            ));
+        }
+        TransportChoice::Auto if roster.host_of(me) == me => NOTICE.call_once(|| {
+            if let Some(port) = active_rdma_ports().first() {
+                super::warn(format!("the RDMA port {port} is active, but {REMEDY}"));
+            }
+        }),
+        _ => {}
+    }
+    Ok(None)
+}
+
+pub(super) fn handshake(
+    handshaker: &Handshaker,
+    _: &mut TcpStream,
+    _: bool,
+) -> Result<Result<Link, LinkError>, LinkError> {
+    match *handshaker {}
+}
+
+impl Verbs {
+    pub(super) fn describe(&self) -> String {
+        match *self {}
+    }
+
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        match *self {}
+    }
+
+    pub(super) fn handshaker(&self) -> Handshaker {
+        match *self {}
+    }
+
+    pub(super) fn attach(&mut self, _: PeerId, _: Link, _: OwnedFd) {}
+}
+
+impl Transport for Verbs {
+    fn send(&mut self, _: PeerId, _: &Header, _: &[u8], _: Urgency) -> bool {
+        match *self {}
+    }
+
+    fn stream(&mut self, _: PeerId, _: StreamId, _: &[u8]) -> usize {
+        match *self {}
+    }
+
+    fn poll(&mut self, _: &mut impl Sink) -> bool {
+        match *self {}
+    }
+
+    fn check(&mut self, _: &mut impl Sink) {}
+
+    fn arm(&mut self) -> bool {
+        match *self {}
+    }
+
+    fn close(&mut self, _: PeerId) {}
+
+    fn abort(&mut self, _: PeerId) {}
+}

@@ -1,0 +1,68 @@
+//! Ranks as threads of one process.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use pinwire_bootstrap::{Meeting, Settings};
+
+use super::{Endpoint, cannot, from_bootstrap};
+use crate::{Error, Group};
+
+type Panic = (Instant, Box<dyn Any + Send>);
+
+pub(super) fn run<R: Send>(
+    ranks: usize,
+    settings: &Settings,
+    body: impl Fn(Group) -> R + Sync,
+) -> Result<Vec<R>, Error> {
+    let meetings = Meeting::among_threads(ranks).map_err(from_bootstrap)?;
+    // Every rank starts before any runs, so the program sees all of them or none.
+    let endpoints = on_threads(meetings, |open| Endpoint::start(open(), settings.clone()))?;
+    let endpoints = endpoints.into_iter().collect::<Result<_, _>>()?;
+    let outcomes = on_threads(endpoints, |endpoint| run_rank(endpoint, &body))?;
+
+    let (mut results, mut panics) = (Vec::new(), Vec::new());
+    for outcome in outcomes {
+        match outcome {
+            Ok(result) => results.push(result),
+            Err(panic) => panics.push(panic),
+        }
+    }
+    // The first panic is the cause of any others.
+    match panics.into_iter().min_by_key(|(time, _)| *time) {
+        Some((_, payload)) => panic::resume_unwind(payload),
+        None => Ok(results),
+    }
+}
+
+fn run_rank<R>(endpoint: Arc<Endpoint>, body: impl Fn(Group) -> R) -> Result<R, Panic> {
+    let (survivor, aborted_at) = (Arc::downgrade(&endpoint), endpoint.aborted_at.clone());
+    panic::catch_unwind(AssertUnwindSafe(|| body(endpoint.world()))).map_err(|payload| {
+        // A clone of the group that outlived the panic must not keep the other ranks waiting.
+        survivor.upgrade().inspect(|endpoint| endpoint.abort());
+        (*aborted_at.get_or_init(Instant::now), payload)
+    })
+}
+
+/// Inputs whose thread could not start are dropped, which releases the ranks that wait for them.
+fn on_threads<T: Send, R: Send>(
+    inputs: Vec<T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Result<Vec<R>, Error> {
+    let work = &work;
+    thread::scope(|scope| {
+        let spawn = |(rank, input)| {
+            thread::Builder::new()
+                .name(format!("rank {rank}"))
+                .spawn_scoped(scope, move || work(input))
+        };
+        let threads: Result<Vec<_>, _> = inputs.into_iter().enumerate().map(spawn).collect();
+        let threads = threads.map_err(cannot("start a rank's thread"))?.into_iter();
+        Ok(threads
+            .map(|thread| thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+            .collect())
+    })
+}
