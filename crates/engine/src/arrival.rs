@@ -226,8 +226,18 @@ impl Core {
                 if let Some(send) = peer.announced.remove(&stream) {
                     self.sends[send.0].stage = SendStage::Streaming { stream, sent: 0 };
                     peer.streams.push_back(send);
+                    if self.sends[send.0].payload.is_empty() {
+                        self.tell(id, Control::Empty(stream));
+                    }
                 }
                 return self.list_output(id);
+            }
+            Control::Empty(stream) => {
+                let message = self.streaming(id, stream);
+                if let Some(message) = message.filter(|id| self.messages[id.0].len() == 0) {
+                    self.conclude(message, Stage::Whole);
+                }
+                return;
             }
             Control::Withdraw(stream) => return self.take_withdrawal(id, stream),
             Control::Goodbye => return self.take_goodbye(id),

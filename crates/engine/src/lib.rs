@@ -28,7 +28,8 @@ mod receive;
 mod send;
 mod storage;
 pub mod transport;
-mod wire;
+#[doc(hidden)]
+pub mod wire;
 
 pub use cancel::Cancellation;
 pub use credit::BudgetUse;

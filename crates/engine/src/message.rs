@@ -102,14 +102,9 @@ impl Core {
     pub(crate) fn ask_for(&mut self, id: MessageId) {
         let message = &mut self.messages[id.0];
         let (source, Some(offer)) = (message.arrived.source, message.offer) else { return };
-        if message.len() == 0 {
-            self.tell(source, Control::Done(offer.stream));
-            self.conclude(id, Stage::Whole);
-        } else {
-            message.stage = Stage::ToFetch;
-            self.peers.entry(source).to_fetch.push_back(offer.stream);
-            self.list_output(source);
-        }
+        message.stage = Stage::ToFetch;
+        self.peers.entry(source).to_fetch.push_back(offer.stream);
+        self.list_output(source);
     }
 
     /// No more bytes will come. This completes the receive that holds the message, if one does.

@@ -6,7 +6,7 @@ use pinwire_memory::{Span, TypeInfo};
 
 use crate::engine::Core;
 use crate::matching::Posting;
-use crate::message::{Holder, Home, Message};
+use crate::message::{Holder, Home, Message, Stage};
 use crate::transport::Transport;
 use crate::{Arrived, Engine, Fault, Filter, MessageId, SentType};
 
@@ -150,7 +150,9 @@ impl Core {
 
     /// Gives a message to the earliest receive that takes it, or has it wait for one.
     pub(crate) fn offer(&mut self, id: MessageId) {
-        if self.is_leaving {
+        // A message that was withdrawn under a claim concerns no other receive.
+        let is_withdrawn = matches!(self.messages[id.0].stage, Stage::Lost(Fault::Withdrawn(_)));
+        if self.is_leaving || is_withdrawn {
             return self.discard(id);
         }
         let arrived = self.messages[id.0].arrived;

@@ -2,6 +2,8 @@
 //!
 //! A header's first word holds the kind in its low byte and a message's tag in its high half. The
 //! other three hold a message's context, fingerprint and length, or a control frame's arguments.
+//!
+//! The parser is public so that the simulator can follow a conversation.
 
 use pinwire_memory::Fingerprint;
 
@@ -21,9 +23,10 @@ const REFUSE: u8 = 10;
 const WITHDRAW: u8 = 11;
 const WITHDRAWN: u8 = 12;
 const GOODBYE: u8 = 13;
+const EMPTY: u8 = 14;
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Frame<'a> {
+pub enum Frame<'a> {
     /// A message with all its bytes.
     Whole(Envelope),
     /// A message whose bytes come separately.
@@ -39,15 +42,15 @@ pub(crate) enum Frame<'a> {
 
 /// How an announced message's bytes are to be had.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Offer {
-    pub(crate) stream: StreamId,
-    pub(crate) terms: Terms,
-    pub(crate) key: Option<RemoteKey>,
+pub struct Offer {
+    pub stream: StreamId,
+    pub terms: Terms,
+    pub key: Option<RemoteKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Terms {
+pub enum Terms {
     /// The bytes are paid for and follow unasked.
     Eager = EAGER,
     /// The sender lacked credit. The receiver fetches the bytes as soon as it has room.
@@ -60,11 +63,13 @@ pub(crate) enum Terms {
 
 /// Frames that never wait for credit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Control {
+pub enum Control {
     /// More credit, and a promise to write again once the sender has less than `low_water`.
     Credit { amount: usize, low_water: usize },
     /// Stream the bytes.
     Pull(StreamId),
+    /// Answers a pull of no bytes, so that the receiver knows the message was not withdrawn.
+    Empty(StreamId),
     /// The receiver has read the bytes, or does not want them.
     Done(StreamId),
     /// The receiver is leaving without the message.
@@ -104,6 +109,7 @@ pub(crate) fn control(control: Control) -> Header {
     let (kind, first, second) = match control {
         Control::Credit { amount, low_water } => (CREDIT, amount as u64, low_water as u64),
         Control::Pull(stream) => (PULL, stream.0, 0),
+        Control::Empty(stream) => (EMPTY, stream.0, 0),
         Control::Done(stream) => (DONE, stream.0, 0),
         Control::Refuse(stream) => (REFUSE, stream.0, 0),
         Control::Withdraw(stream) => (WITHDRAW, stream.0, 0),
@@ -113,7 +119,7 @@ pub(crate) fn control(control: Control) -> Header {
     [kind.into(), first, second, 0]
 }
 
-pub(crate) fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
+pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
     let stream = StreamId(header[1]);
     let size = |word: u64| usize::try_from(word).ok();
     let announced = |terms| Some(Frame::Announce(envelope(header)?, offer(terms, payload)?));
@@ -130,6 +136,7 @@ pub(crate) fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>>
         }
         CREDIT => Control::Credit { amount: size(header[1])?, low_water: size(header[2])? },
         PULL => Control::Pull(stream),
+        EMPTY => Control::Empty(stream),
         DONE => Control::Done(stream),
         REFUSE => Control::Refuse(stream),
         WITHDRAW => Control::Withdraw(stream),
