@@ -37,6 +37,7 @@ impl Fabric {
     }
 
     /// Starts to link two nodes, unless they have ever been linked. Each end opens in its own time.
+    /// A node can be linked to itself.
     pub fn connect(&self, a: PeerId, b: PeerId) {
         self.world().connect(a, b);
     }
@@ -45,6 +46,11 @@ impl Fabric {
     /// when nothing is under way.
     pub fn step(&self) -> Option<PeerId> {
         self.world().step()
+    }
+
+    /// Whether [`Fabric::step`] has anything to do.
+    pub fn is_busy(&self) -> bool {
+        !self.world().agenda.is_empty()
     }
 
     /// Whether the node's descriptor would be readable, had it one.
@@ -73,6 +79,11 @@ impl Fabric {
     /// Ends a partition. What it held back goes on.
     pub fn heal(&self) {
         self.partition(&[]);
+    }
+
+    /// Takes later choices from `chooser`, so that an exploration can leave out its set-up.
+    pub fn choose_with(&self, chooser: Chooser) {
+        self.world().chooser = chooser;
     }
 
     /// The virtual time, in ticks.

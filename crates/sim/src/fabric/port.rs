@@ -91,7 +91,8 @@ impl Transport for Port {
             if !world.end(self.id, peer).inbox.is_empty() {
                 world.nodes[self.id.index()].ready.push_back(peer);
             }
-            if sink.is_satisfied() || world.whim() {
+            // An erratic poll may stop too soon, or go on for too long.
+            if sink.is_satisfied() != world.whim() {
                 break;
             }
         }

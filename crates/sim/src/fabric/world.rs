@@ -17,7 +17,7 @@ pub(super) struct World {
     pub(super) chooser: Chooser,
     pub(super) nodes: Vec<Node>,
     pub(super) now: usize,
-    agenda: BTreeMap<usize, Vec<Event>>,
+    pub(super) agenda: BTreeMap<usize, Vec<Event>>,
     /// Events that a partition holds back.
     parked: Vec<Event>,
 }
@@ -89,7 +89,7 @@ pub(super) struct Read {
 
 /// Something that will happen at `node`'s end of its link with `peer`.
 #[derive(Clone, Copy, Debug)]
-struct Event {
+pub(super) struct Event {
     node: PeerId,
     peer: PeerId,
     kind: Kind,
@@ -125,12 +125,11 @@ impl World {
     }
 
     pub(super) fn connect(&mut self, a: PeerId, b: PeerId) {
-        if self.state(a, b).is_some() {
-            return;
-        }
         for (from, to) in [(a, b), (b, a)] {
-            self.nodes[from.index()].ends.insert(to, End::default());
-            self.transmit(from, to, Packet::Open);
+            if self.state(from, to).is_none() {
+                self.nodes[from.index()].ends.insert(to, End::default());
+                self.transmit(from, to, Packet::Open);
+            }
         }
         for node in [a, b] {
             if self.nodes[node.index()].has_crashed {

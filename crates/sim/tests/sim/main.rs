@@ -1,3 +1,8 @@
-//! The simulated fabric, and the engine on top of it.
+//! The simulated fabric, and real engines on top of it.
 
+mod exhaustive;
 mod fabric;
+mod garbage;
+mod harness;
+mod random;
+mod scale;
