@@ -166,8 +166,8 @@ impl Rank {
         let agrees = match (result, expected) {
             (Ok(arrived), Outcome::Message(message))
             | (Err(Fault::WrongType(arrived, ..)), Outcome::WrongType(message))
-            | (Err(Fault::TooShort(arrived, _)), Outcome::TooShort(message))
-            | (Err(Fault::OverLimit(arrived, _)), Outcome::OverLimit(message)) => {
+            | (Err(Fault::TooShort(arrived, ..)), Outcome::TooShort(message))
+            | (Err(Fault::OverLimit(arrived, ..)), Outcome::OverLimit(message)) => {
                 let message = &self.model.messages[message];
                 (arrived.source, arrived.envelope) == (message.source, message.envelope)
             }
