@@ -1,41 +1,104 @@
 //! The one error type.
 
-/// What went wrong, and what to do about it.
-#[derive(Debug)]
-pub struct Error(ErrorKind, String);
+use std::any::Any;
+use std::fmt;
 
-/// The broad cause of an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on. The text of the [`Error`] is for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A setting is malformed or unknown.
+    /// A setting is malformed, or cannot be honoured.
     Setting,
-    /// The job could not start.
+    /// The job could not be formed.
     Startup,
-    /// A rank has gone.
-    PeerGone,
+    /// The rank is not in the group.
+    BadRank,
+    /// The call cannot be made with these arguments.
+    BadArgument,
+    /// The message holds another type, or a value that does not decode as the one asked for.
+    WrongType,
+    /// The message does not fit the buffer.
+    ShortBuffer,
+    /// The message is past a limit that a setting can raise.
+    Limit,
+    /// No memory was to be had.
+    OutOfMemory,
+    /// The value could not be serialised.
+    Encode,
+    /// The time ran out.
+    Timeout,
+    /// The request was cancelled.
+    Cancelled,
+    /// The other rank has closed its group, or every other rank is gone.
+    PeerLeft,
+    /// The other rank has died, or cannot be reached.
+    PeerLost,
+    /// This process is closing its connections.
+    Closed,
+}
+
+/// Any failure of the library. Its text names the ranks, the cause and the remedy.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    rank: Option<usize>,
+    text: String,
+    buffer: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(kind, message.into())
-    }
-
-    /// The broad cause.
+    /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0
+        self.0.kind
+    }
+
+    /// The other rank concerned, as the group of the failed call numbers it.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    /// Gives back the `Buf`, `Vec` or `Frozen` that the failed operation was given, once. Returns
+    /// `None` if there was none of type `B`.
+    pub fn take_buffer<B: Any>(&mut self) -> Option<B> {
+        let buffer = self.0.buffer.take_if(|buffer| buffer.is::<B>())?;
+        buffer.downcast().ok().map(|buffer| *buffer)
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
+        Self(Box::new(Details { kind, rank: None, text: text.to_string(), buffer: None }))
+    }
+
+    pub(crate) fn about(mut self, rank: usize) -> Self {
+        self.0.rank = Some(rank);
+        self
+    }
+
+    pub(crate) fn with_buffer_of(mut self, other: Self) -> Self {
+        self.0.buffer = other.0.buffer;
+        self
+    }
+
+    pub(crate) fn holding(mut self, buffer: impl Any + Send + Sync) -> Self {
+        self.0.buffer = Some(Box::new(buffer));
+        self
     }
 }
 
-impl From<pinwire_engine::Fault> for Error {
-    fn from(fault: pinwire_engine::Fault) -> Self {
-        Self::new(ErrorKind::PeerGone, format!("{fault:?}"))
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
     }
 }
 
-impl std::fmt::Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.1)
+/// Shows the text, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0.text, self.0.kind)
     }
 }
 

@@ -1,53 +1,175 @@
-//! Ranks that can message each other.
+//! A set of ranks, and the way into everything that they do together.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use pinwire_engine::PeerId;
+use pinwire_engine::{Context, Driver, Patience, PeerId, Step};
 
-use crate::startup::Endpoint;
-use crate::{Error, Transport};
+use crate::startup::{Endpoint, Fabric};
+use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
-/// Ranks that can message each other.
+/// Some ranks, numbered from zero, whose messages never match another group's.
+///
+/// Clones are handles to the same group, and any thread may use one. When the process's last handle
+/// and last [`Request`](crate::Request) are dropped, it says goodbye to its peers and waits for its
+/// own sends.
 #[derive(Clone)]
-pub struct Group {
+pub struct Group(Arc<Membership>);
+
+struct Membership {
     endpoint: Arc<Endpoint>,
+    context: Context,
     rank: usize,
-    size: usize,
+    members: Arc<[PeerId]>,
+    /// The members whose rank is not their id.
+    renumbered: HashMap<PeerId, usize>,
 }
 
 impl Group {
-    pub(crate) fn world(endpoint: Arc<Endpoint>, rank: usize, size: usize) -> Self {
-        Self { endpoint, rank, size }
-    }
-
-    /// This process's rank.
+    /// This process's number in the group.
+    #[inline]
     pub fn rank(&self) -> usize {
-        self.rank
+        self.0.rank
     }
 
-    /// The number of ranks.
+    /// How many ranks the group has.
+    #[inline]
     pub fn size(&self) -> usize {
-        self.size
+        self.0.members.len()
     }
 
-    /// What carries the link to `rank`, if there is one.
-    pub fn transport_to(&self, rank: usize) -> Option<Transport> {
-        self.endpoint.transport_to(PeerId(rank.try_into().ok()?))
+    /// A buffer of `len` zeroed elements.
+    pub fn alloc<T: Plain>(&self, len: usize) -> Result<Buf<T>> {
+        Buf::zeroed(len).map_err(|cause| self.no_memory::<T>(len, &cause))
     }
 
-    /// The RDMA device that is open, if any.
+    /// As [`Group::alloc`], but the elements hold whatever an earlier buffer left there.
+    pub fn alloc_unzeroed<T: Plain>(&self, len: usize) -> Result<Buf<T>> {
+        Buf::unzeroed(len).map_err(|cause| self.no_memory::<T>(len, &cause))
+    }
+
+    /// A buffer of these elements.
+    pub fn alloc_from<T: Plain>(&self, items: impl IntoIterator<Item = T>) -> Result<Buf<T>> {
+        let items = items.into_iter();
+        let len = items.size_hint().0;
+        Buf::collect(items).map_err(|cause| self.no_memory::<T>(len, &cause))
+    }
+
+    /// What carries messages to `rank`. Connects to it if this is its first use.
+    pub fn transport_to(&self, rank: usize) -> Result<Transport> {
+        let peer = self.peer(rank)?;
+        let connected = self.connect(&[peer]);
+        // A rank that has left since is no reason to withhold the answer.
+        self.0.endpoint.transport_to(peer).ok_or_else(|| {
+            connected.err().unwrap_or_else(|| self.explain(pinwire_engine::Fault::Closed))
+        })
+    }
+
+    /// The RDMA device, port, GID and MTU that this rank uses, if it has opened one.
     pub fn device(&self) -> Option<&str> {
-        self.endpoint.device()
+        self.0.endpoint.device()
     }
 
-    /// Whether `rank` shares memory with this one.
-    pub fn is_local(&self, rank: usize) -> bool {
-        let host = |rank: usize| self.endpoint.host_of(PeerId(rank as u32));
-        rank < self.size && host(rank) == host(self.rank)
+    /// Connects to every rank now, so that no later call has to.
+    pub fn connect_all(&self) -> Result<()> {
+        self.connect(&self.0.members)
     }
 
-    /// Says goodbye, and waits for this rank's sends.
-    pub fn close(self) -> Result<(), Error> {
-        self.endpoint.close()
+    /// Drops this handle. If it is the process's last, this reports a send that was not delivered.
+    pub fn close(self) -> Result<()> {
+        let endpoint = self.0.endpoint.clone();
+        drop(self);
+        Arc::into_inner(endpoint).map_or(Ok(()), |endpoint| endpoint.close())
+    }
+
+    pub(crate) fn world(endpoint: Arc<Endpoint>, rank: usize, size: usize) -> Self {
+        Self::new(endpoint, Context(0), rank, (0..).take(size).map(PeerId).collect())
+    }
+
+    /// `context` is even: the next one is for the group's collectives.
+    pub(crate) fn new(
+        endpoint: Arc<Endpoint>,
+        context: Context,
+        rank: usize,
+        members: Arc<[PeerId]>,
+    ) -> Self {
+        endpoint.driver.with(|engine| engine.open_group(context, members.clone()));
+        let numbered = members.iter().copied().zip(0..);
+        let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
+        Self(Arc::new(Membership { endpoint, context, rank, members, renumbered }))
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.0.endpoint
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &Driver<Fabric> {
+        &self.0.endpoint.driver
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> Context {
+        self.0.context
+    }
+
+    #[inline]
+    pub(crate) fn peer(&self, rank: usize) -> Result<PeerId> {
+        self.0.members.get(rank).copied().ok_or_else(|| self.bad_rank(rank))
+    }
+
+    /// `usize::MAX` for a peer that is no member, which only a faulty peer can bring about.
+    #[inline]
+    pub(crate) fn rank_of(&self, peer: PeerId) -> usize {
+        if self.0.members.get(peer.index()) == Some(&peer) {
+            return peer.index();
+        }
+        self.0.renumbered.get(&peer).copied().unwrap_or(usize::MAX)
+    }
+
+    fn connect(&self, peers: &[PeerId]) -> Result<()> {
+        // All the dials go out before any is waited for. A fault shows again below.
+        self.driver().with(|engine| peers.iter().for_each(|&peer| drop(engine.connect(peer))));
+        for &peer in peers {
+            let rank = self.rank_of(peer);
+            let report = || self.report_wait(format_args!("a connection to rank {rank}"));
+            let patience = &mut Patience::new(None);
+            let connected =
+                self.driver().wait(patience, &report, |engine, _| match engine.connect(peer) {
+                    Ok(false) => Step::Pending(engine.poll()),
+                    result => Step::Ready(result),
+                });
+            connected.transpose().map_err(|fault| self.explain(fault))?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn bad_rank(&self, rank: usize) -> Error {
+        let (me, last) = (self.rank(), self.size() - 1);
+        let text =
+            format_args!("rank {me} names rank {rank}, but the group's ranks are 0 to {last}");
+        Error::new(ErrorKind::BadRank, text).about(rank)
+    }
+
+    #[cold]
+    fn no_memory<T>(&self, len: usize, cause: &io::Error) -> Error {
+        let (me, name) = (self.rank(), std::any::type_name::<T>());
+        let text = format_args!("rank {me} cannot allocate {len} × {name}: {cause}");
+        Error::new(ErrorKind::OutOfMemory, text)
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.endpoint.driver.with(|engine| engine.close_group(self.context));
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish()
     }
 }

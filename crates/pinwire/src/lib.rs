@@ -1,11 +1,45 @@
 //! Typed message passing over RDMA verbs, shared memory and TCP.
+//!
+//! ```
+//! use pinwire::Tag;
+//!
+//! const HEAT: Tag<f64> = Tag::new(1);
+//!
+//! let world = pinwire::init()?;
+//! let next = (world.rank() + 1) % world.size();
+//! world.to(next).tag(HEAT).send(&[20.5, 21.0])?;
+//! let (heat, status) = world.from(pinwire::Any).tag(HEAT).recv_vec()?;
+//! println!("rank {} sent {heat:?}", status.source);
+//! # Ok::<(), pinwire::Error>(())
+//! ```
+//!
+//! [`init`] joins a job and [`local`] runs one as threads. Both give a [`Group`], whose
+//! [`to`](Group::to) and [`from`](Group::from) lead to every way of sending and receiving.
 
 #![forbid(unsafe_code)]
 
+mod barrier;
+mod buffer;
+mod claim;
 mod error;
+mod exchange;
+mod explain;
 mod group;
+mod receive;
+mod request;
+mod send;
 mod startup;
+mod tag;
+mod value;
 
-pub use error::{Error, ErrorKind};
+pub use buffer::{Buffer, BufferMut};
+pub use claim::Claim;
+pub use error::{Error, ErrorKind, Result};
+pub use exchange::Exchange;
 pub use group::Group;
+pub use pinwire_memory::{Buf, Frozen, Plain};
+pub use receive::{Receiver, Status};
+pub use request::{Request, Requests, wait_all, wait_any};
+pub use send::Sender;
 pub use startup::{Builder, Transport, init, local};
+pub use tag::{Any, Carries, MessageTag, Source, Tag, TagFilter};

@@ -79,6 +79,7 @@ impl Endpoint {
     }
 
     /// Equal for ranks that share memory, and the same on every rank.
+    #[expect(dead_code, reason = "no collective looks at hosts yet")]
     pub(crate) fn host_of(&self, peer: PeerId) -> u32 {
         let may_share = peer.0 < self.roster.size()
             && matches!(self.roster.asked_by(peer.0), TransportChoice::Auto | TransportChoice::Shm);
@@ -95,7 +96,10 @@ impl Endpoint {
         switchboard.leave();
         // A peer that called at the last moment has a link that the first close never saw.
         let last = self.driver.close(self.settings.close_timeout.min(Duration::from_secs(1)));
-        outcome.and(last).map_err(Error::from)
+        let rank_of = |peer: PeerId| peer.index();
+        outcome
+            .and(last)
+            .map_err(|fault| crate::explain::explain(self.roster.rank() as usize, rank_of, fault))
     }
 
     /// Ends every link with no goodbye, so that peers see a failure.
@@ -113,7 +117,7 @@ impl Endpoint {
         if std::thread::panicking() {
             self.abort();
         } else if let Err(error) = self.close() {
-            tracing::warn!(%error, "a rank did not close cleanly");
+            super::warn(error);
         }
     }
 }

@@ -1,0 +1,94 @@
+//! The owned buffers that non-blocking operations take and give back.
+
+use pinwire_memory::{Payload, Span};
+
+use crate::{Buf, Frozen, Plain};
+
+/// A buffer that a send can own: a [`Buf`], a [`Frozen`] or a `Vec`.
+pub trait Buffer: sealed::Source + Send + Sync + 'static {
+    /// The type of its elements.
+    type Element: Plain;
+}
+
+/// A buffer that a receive can own: a [`Buf`] or a `Vec`.
+pub trait BufferMut: Buffer + sealed::Destination {}
+
+impl<T: Plain> Buffer for Buf<T> {
+    type Element = T;
+}
+
+impl<T: Plain> Buffer for Vec<T> {
+    type Element = T;
+}
+
+impl<T: Plain> Buffer for Frozen<T> {
+    type Element = T;
+}
+
+impl<T: Plain> BufferMut for Buf<T> {}
+impl<T: Plain> BufferMut for Vec<T> {}
+
+pub(crate) mod sealed {
+    use super::{Payload, Span};
+
+    pub trait Source: Sized {
+        fn into_payload(self) -> Payload;
+        /// Undoes `into_payload`.
+        fn from_payload(payload: Payload) -> Self;
+    }
+
+    pub trait Destination: Sized {
+        fn into_span(self) -> Span;
+        fn from_span(span: Span) -> Self;
+    }
+}
+
+impl<B: sealed::Destination> sealed::Source for B {
+    #[inline]
+    fn into_payload(self) -> Payload {
+        Payload::Owned(self.into_span())
+    }
+
+    #[inline]
+    fn from_payload(payload: Payload) -> Self {
+        Self::from_span(if let Payload::Owned(span) = payload { span } else { Span::default() })
+    }
+}
+
+impl<T: Plain> sealed::Source for Frozen<T> {
+    fn into_payload(self) -> Payload {
+        Payload::Shared(self.into_view())
+    }
+
+    fn from_payload(payload: Payload) -> Self {
+        Self::from_view(if let Payload::Shared(view) = payload {
+            view
+        } else {
+            Span::default().into()
+        })
+    }
+}
+
+impl<T: Plain> sealed::Destination for Buf<T> {
+    #[inline]
+    fn into_span(self) -> Span {
+        Self::into_span(self)
+    }
+
+    #[inline]
+    fn from_span(span: Span) -> Self {
+        Self::from_span(span)
+    }
+}
+
+impl<T: Plain> sealed::Destination for Vec<T> {
+    #[inline]
+    fn into_span(self) -> Span {
+        self.into()
+    }
+
+    #[inline]
+    fn from_span(span: Span) -> Self {
+        span.into_vec()
+    }
+}

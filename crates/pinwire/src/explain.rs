@@ -1,0 +1,189 @@
+//! Puts the engine's faults and long waits into words.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use pinwire_engine::{Address, Arrived, Departure, Fault, Filter, Obstacle, PeerId, SentType};
+
+use crate::value::VALUE;
+use crate::{Error, ErrorKind, Group};
+
+/// What a request waits for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Errand {
+    /// With the payload's length.
+    Send(Address, usize),
+    Receive(Filter),
+}
+
+/// The words for `fault`, as rank `me` of a group with this numbering sees it.
+#[cold]
+pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault) -> Error {
+    let stays = "The message is still there, to be received or discarded";
+    let unfit = |kind, arrived: &Arrived, why: String| {
+        let (rank, tag) = (rank_of(arrived.source), arrived.envelope.tag.0);
+        let text = format!("rank {me} cannot receive rank {rank}'s message with tag {tag}: {why}");
+        Error::new(kind, format_args!("{text}. {stays}")).about(rank)
+    };
+    let concerning = |kind, peer, what: &dyn Display| {
+        let rank = rank_of(peer);
+        Error::new(kind, format_args!("rank {me} needs rank {rank}, {what}")).about(rank)
+    };
+    match fault {
+        Fault::WrongType(arrived, sent, wanted) => {
+            let name = (wanted.name)();
+            let hint = match short_name(&sent.name) == short_name(name) {
+                true => ", which has other fields here: build both ranks from one definition",
+                false => "",
+            };
+            let sent = contents(&arrived, &sent);
+            let why = format!("it holds {sent}, but the receive asks for {name}{hint}");
+            unfit(ErrorKind::WrongType, &arrived, why)
+        }
+        Fault::TooShort(arrived, element, room) => {
+            let count = |bytes: usize| bytes / element.size;
+            let (sent, room, name) = (count(arrived.envelope.len), count(room), (element.name)());
+            let why = format!(
+                "it holds {sent} × {name}, but the buffer has room for {room}; pass a longer one \
+                 or use recv_vec"
+            );
+            unfit(ErrorKind::ShortBuffer, &arrived, why)
+        }
+        Fault::OverLimit(arrived, limit) => {
+            let why = format!(
+                "it has {} bytes, and a receive allocates {limit} at most; raise \
+                 PINWIRE_RECEIVE_LIMIT or use recv_into",
+                arrived.envelope.len
+            );
+            unfit(ErrorKind::Limit, &arrived, why)
+        }
+        Fault::OverBudget(arrived, budget) => {
+            let why = format!(
+                "try_recv_into must store its {} bytes first, and the budget of {budget} has no \
+                 room; raise PINWIRE_BUDGET or use start_recv_into",
+                arrived.envelope.len
+            );
+            unfit(ErrorKind::Limit, &arrived, why)
+        }
+        Fault::OutOfMemory(len) => Error::new(
+            ErrorKind::OutOfMemory,
+            format_args!("rank {me} cannot allocate {len} bytes for a message"),
+        ),
+        Fault::Gone(peer, Departure::Left) => concerning(
+            ErrorKind::PeerLeft,
+            peer,
+            &"which has left: it closed its group or returned early",
+        ),
+        Fault::Gone(peer, Departure::Exited) => concerning(
+            ErrorKind::PeerLost,
+            peer,
+            &"which has died: it crashed, panicked or was killed; see its own output",
+        ),
+        Fault::Gone(peer, Departure::Failed(cause)) => {
+            concerning(ErrorKind::PeerLost, peer, &format_args!("which is lost: {cause}"))
+        }
+        Fault::AllGone => Error::new(
+            ErrorKind::PeerLeft,
+            format_args!("rank {me} waits for a message from any rank, but all others are gone"),
+        ),
+        Fault::Withdrawn(peer) => {
+            concerning(ErrorKind::Cancelled, peer, &"which cancelled the message that was claimed")
+        }
+        Fault::Cancelled => {
+            Error::new(ErrorKind::Cancelled, format_args!("rank {me} cancelled the request"))
+        }
+        Fault::Lingering(peer, timeout) => {
+            let rank = rank_of(peer);
+            let text = format_args!(
+                "rank {me} is closing, and rank {rank} has not taken its last messages in \
+                 {timeout:?}; they may be lost. Receive them, or raise PINWIRE_CLOSE_TIMEOUT"
+            );
+            Error::new(ErrorKind::Timeout, text).about(rank)
+        }
+        Fault::Closed => Error::new(
+            ErrorKind::Closed,
+            format_args!("rank {me} has closed its connections, as its process is ending"),
+        ),
+    }
+}
+
+fn contents(arrived: &Arrived, sent: &SentType) -> String {
+    match arrived.envelope.fingerprint == VALUE.fingerprint {
+        true => sent.name.to_string(),
+        false => format!("{} × {}", arrived.envelope.len / sent.size, sent.name),
+    }
+}
+
+fn short_name(path: &str) -> &str {
+    path.rsplit("::").next().unwrap_or(path)
+}
+
+impl Group {
+    pub(crate) fn explain(&self, fault: Fault) -> Error {
+        explain(self.rank(), |peer| self.rank_of(peer), fault)
+    }
+
+    #[cold]
+    pub(crate) fn timed_out(&self, errand: &Errand) -> Error {
+        let (me, awaited) = (self.rank(), self.awaited(errand));
+        let error = Error::new(
+            ErrorKind::Timeout,
+            format_args!("rank {me} timed out waiting for {awaited}"),
+        );
+        match errand {
+            Errand::Send(Address { peer, .. }, _)
+            | Errand::Receive(Filter { source: Some(peer), .. }) => {
+                error.about(self.rank_of(*peer))
+            }
+            Errand::Receive(_) => error,
+        }
+    }
+
+    /// Says on standard error who waits for whom.
+    #[cold]
+    pub(crate) fn report_stall(&self, errand: &Errand, obstacle: Option<Obstacle>) {
+        let cause = match obstacle {
+            None | Some(Obstacle::Match(None)) => String::new(),
+            Some(Obstacle::Connection) => "; there is no connection to it yet".into(),
+            Some(Obstacle::Room) => "; it is not reading its connection".into(),
+            Some(Obstacle::Match(Some(unabsorbed))) => format!(
+                "; rank {} waits in turn to send it {} bytes, which are past the budget. Start the \
+                 receives first, use exchange, or raise PINWIRE_BUDGET",
+                self.rank_of(unabsorbed.source),
+                unabsorbed.envelope.len
+            ),
+        };
+        self.report_wait(format_args!("{}{cause}", self.awaited(errand)));
+    }
+
+    pub(crate) fn report_wait(&self, awaited: impl Display) {
+        let (me, time) = (self.rank(), self.driver().policy().stall_after);
+        let line = format!("pinwire: rank {me} has waited {time:?} for {awaited}\n");
+        // With standard error closed there is nobody to tell.
+        drop(io::stderr().write_all(line.as_bytes()));
+    }
+
+    pub(crate) fn awaited(&self, errand: &Errand) -> String {
+        match errand {
+            Errand::Send(to, _) if to.context != self.context() => {
+                format!("rank {} in a collective", self.rank_of(to.peer))
+            }
+            Errand::Send(to, len) => {
+                format!(
+                    "rank {} to receive {len} bytes with tag {}",
+                    self.rank_of(to.peer),
+                    to.tag.0
+                )
+            }
+            Errand::Receive(Filter { context, source, tag }) => {
+                let source =
+                    source.map_or("any rank".into(), |peer| format!("rank {}", self.rank_of(peer)));
+                match tag {
+                    _ if *context != self.context() => format!("{source} in a collective"),
+                    Some(tag) => format!("a message from {source} with tag {}", tag.0),
+                    None => format!("a message from {source} with any tag"),
+                }
+            }
+        }
+    }
+}

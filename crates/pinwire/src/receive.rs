@@ -1,0 +1,234 @@
+//! Every way to receive.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use pinwire_engine::{Arrived, Direct, Filter, Patience, Step, Tag, Target};
+use pinwire_memory::{Span, TypeInfo, bytes_of_mut, lend_mut};
+use serde::de::DeserializeOwned;
+
+use crate::request::{self, FinishReceive};
+use crate::value::VALUE;
+use crate::{Buf, BufferMut, Carries, Claim, Group, Plain, Request, Result, Source, TagFilter};
+
+/// Describes a message that was received or probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The rank that sent it.
+    pub source: usize,
+    /// Its tag.
+    pub tag: u32,
+    /// How many elements it has. For a serde value, how many bytes.
+    pub len: usize,
+}
+
+/// Receives from one rank or any. [`Group::from`] makes one, and it can be kept and reused.
+///
+/// A receive takes the earliest message with its source and tag. If that message has another type
+/// or is too long, the receive fails and the message stays.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is received until one of its methods is called"]
+pub struct Receiver<'a, K = u32> {
+    group: &'a Group,
+    source: Option<usize>,
+    tag: Option<u32>,
+    timeout: Option<Duration>,
+    carries: PhantomData<K>,
+}
+
+impl Group {
+    /// Prepares to receive from a rank, or from [`Any`](crate::Any), with tag 0.
+    #[inline]
+    pub fn from(&self, source: impl Source) -> Receiver<'_> {
+        let source = source.rank();
+        Receiver { group: self, source, tag: Some(0), timeout: None, carries: PhantomData }
+    }
+
+    /// A blocking receive into borrowed bytes.
+    #[inline]
+    pub(crate) fn receive_bytes(
+        &self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+        timeout: Option<Duration>,
+    ) -> Result<Arrived> {
+        let mut patience = Patience::new(timeout);
+        let direct = self.driver().wait_briefly(&mut patience, |engine| {
+            match engine.receive_direct(filter, element, into) {
+                Direct::Received(arrived) => Step::Ready(Some(arrived)),
+                Direct::NeedsRequest => Step::Ready(None),
+                Direct::Nothing(moved) => Step::Pending(moved),
+            }
+        });
+        match direct.flatten() {
+            Some(arrived) => Ok(arrived),
+            None => self.receive_on_loan(filter, element, into, patience),
+        }
+    }
+
+    fn receive_on_loan(
+        &self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+        patience: Patience,
+    ) -> Result<Arrived> {
+        lend_mut(into, |span| {
+            let target = Target::Given(element);
+            Request::receive(self, *filter, target, span, None, request::arrival)
+                .wait_with(patience)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn status(&self, arrived: &Arrived, element_size: usize) -> Status {
+        let (source, envelope) = (self.rank_of(arrived.source), &arrived.envelope);
+        Status { source, tag: envelope.tag.0, len: envelope.len / element_size }
+    }
+}
+
+impl<'a, K> Receiver<'a, K> {
+    /// Sets the tag: a `u32`, [`Any`](crate::Any), or a [`Tag`](crate::Tag) that also fixes the type.
+    #[inline]
+    pub fn tag<N: TagFilter>(self, tag: N) -> Receiver<'a, N> {
+        let Self { group, source, timeout, .. } = self;
+        Receiver { group, source, tag: tag.wanted(), timeout, carries: PhantomData }
+    }
+
+    /// Gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if no message has matched in
+    /// this time. A receive that has matched runs to its end.
+    #[inline]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Receives a message into the start of `buffer`.
+    #[inline]
+    pub fn recv_into<T: Plain>(self, buffer: &mut [T]) -> Result<Status>
+    where
+        K: Carries<T>,
+    {
+        let into = bytes_of_mut(buffer);
+        let arrived = self.group.receive_bytes(&self.filter()?, T::INFO, into, self.timeout)?;
+        Ok(self.group.status(&arrived, size_of::<T>()))
+    }
+
+    /// As [`recv_into`](Self::recv_into), but returns `None` at once unless the whole message is here.
+    ///
+    /// A miss allocates nothing once the rank is connected, except that finding a large message
+    /// starts to fetch it for a later call.
+    #[inline]
+    pub fn try_recv_into<T: Plain>(self, buffer: &mut [T]) -> Result<Option<Status>>
+    where
+        K: Carries<T>,
+    {
+        let (group, filter, into) = (self.group, self.filter()?, bytes_of_mut(buffer));
+        let arrived = group.driver().with(|engine| engine.try_receive(&filter, T::INFO, into));
+        let arrived = arrived.map_err(|fault| group.explain(fault))?;
+        Ok(arrived.map(|arrived| group.status(&arrived, size_of::<T>())))
+    }
+
+    /// Starts to receive into the start of a buffer, which comes back at its full length.
+    #[inline]
+    pub fn start_recv_into<B: BufferMut>(self, buffer: B) -> Request<(B, Status)>
+    where
+        K: Carries<B::Element>,
+    {
+        let filter = match self.filter() {
+            Ok(filter) => filter,
+            Err(error) => return Request::failed(error.holding(buffer)),
+        };
+        let (target, span) = (Target::Given(B::Element::INFO), buffer.into_span());
+        Request::receive(self.group, filter, target, span, self.timeout, request::filled)
+    }
+
+    /// Receives a message of any length up to the receive limit.
+    pub fn recv_vec<T: Plain>(self) -> Result<(Vec<T>, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start_recv_vec().wait()
+    }
+
+    /// Starts to [`recv_vec`](Self::recv_vec).
+    pub fn start_recv_vec<T: Plain>(self) -> Request<(Vec<T>, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start(Target::Heap(T::INFO), request::allocated)
+    }
+
+    /// Receives a message as a [`Buf`]: the sender's own, if it was given on this host.
+    pub fn take<T: Plain>(self) -> Result<(Buf<T>, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start_take().wait()
+    }
+
+    /// Starts to [`take`](Self::take).
+    pub fn start_take<T: Plain>(self) -> Request<(Buf<T>, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start(request::pool_target::<T>(), request::allocated)
+    }
+
+    /// Receives a serde value. If it does not decode as `T`, the message stays.
+    pub fn recv_value<T: DeserializeOwned>(self) -> Result<(T, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start_recv_value().wait()
+    }
+
+    /// Starts to [`recv_value`](Self::recv_value).
+    pub fn start_recv_value<T: DeserializeOwned>(self) -> Request<(T, Status)>
+    where
+        K: Carries<T>,
+    {
+        self.start(Target::Heap(VALUE), request::decoded)
+    }
+
+    /// Waits for a message and describes it, but leaves it there. Another thread may take it next:
+    /// [`claim`](Self::claim) prevents that.
+    pub fn probe(self) -> Result<Status> {
+        self.start_probe().wait()
+    }
+
+    /// Describes the earliest message that is here, if there is one.
+    pub fn try_probe(self) -> Result<Option<Status>> {
+        let mut probe = self.start_probe();
+        if probe.test() { probe.wait().map(Some) } else { Ok(None) }
+    }
+
+    /// Starts to [`probe`](Self::probe).
+    pub fn start_probe(self) -> Request<Status> {
+        self.start(Target::Probe, request::probed)
+    }
+
+    /// Waits for a message of any type, and keeps it from other receives.
+    pub fn claim(self) -> Result<Claim> {
+        self.start_claim().wait()
+    }
+
+    /// Starts to [`claim`](Self::claim).
+    pub fn start_claim(self) -> Request<Claim> {
+        self.start(Target::Claim, Claim::finish)
+    }
+
+    fn start<R>(self, target: Target, finish: FinishReceive<R>) -> Request<R> {
+        let start = |filter| {
+            Request::receive(self.group, filter, target, Span::default(), self.timeout, finish)
+        };
+        self.filter().map_or_else(Request::failed, start)
+    }
+
+    #[inline]
+    fn filter(&self) -> Result<Filter> {
+        let source = self.source.map(|rank| self.group.peer(rank)).transpose()?;
+        Ok(Filter { context: self.group.context(), source, tag: self.tag.map(Tag) })
+    }
+}

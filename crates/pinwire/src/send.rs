@@ -1,0 +1,171 @@
+//! Every way to send.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use pinwire_engine::transport::Urgency;
+use pinwire_engine::{Address, SendMode, Tag};
+use pinwire_memory::{Payload, TypeInfo, bytes_of, lend};
+use serde::Serialize;
+
+use crate::request::{Sending, give_back, give_nothing};
+use crate::value::VALUE;
+use crate::{Buf, Buffer, Carries, Group, MessageTag, Plain, Request, Result};
+
+/// Sends to one rank. [`Group::to`] makes one, and it can be kept and reused.
+///
+/// A send ends when its data is no longer needed, which may be before it is received. From then on
+/// it is delivered without another call.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is sent until one of its methods is called"]
+pub struct Sender<'a, K = u32> {
+    group: &'a Group,
+    rank: usize,
+    tag: u32,
+    timeout: Option<Duration>,
+    synchronous: bool,
+    carries: PhantomData<K>,
+}
+
+impl Group {
+    /// Prepares to send to `rank`, which may be this one, with tag 0.
+    #[inline]
+    pub fn to(&self, rank: usize) -> Sender<'_> {
+        Sender {
+            group: self,
+            rank,
+            tag: 0,
+            timeout: None,
+            synchronous: false,
+            carries: PhantomData,
+        }
+    }
+
+    /// A blocking send of borrowed bytes.
+    #[inline]
+    pub(crate) fn send_bytes(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
+        let is_sent = !sending.mode.synchronous
+            && self.driver().with(|engine| engine.send_direct(&sending.to, bytes, Urgency::Now));
+        if is_sent { Ok(()) } else { self.send_on_loan(sending, bytes) }
+    }
+
+    fn send_on_loan(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
+        lend(bytes, |lent| Request::send(self, sending, Payload::Lent(lent), give_nothing()).wait())
+    }
+}
+
+impl<'a, K> Sender<'a, K> {
+    /// Sets the tag: a `u32`, or a [`Tag`](crate::Tag) that also fixes the type.
+    #[inline]
+    pub fn tag<N: MessageTag>(self, tag: N) -> Sender<'a, N> {
+        let Self { group, rank, timeout, synchronous, .. } = self;
+        let tag = tag.wanted().unwrap_or_default();
+        Sender { group, rank, tag, timeout, synchronous, carries: PhantomData }
+    }
+
+    /// Gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if the data has not begun to
+    /// leave in this time. The message is then never delivered.
+    #[inline]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Makes each send end only once a receive has matched it.
+    #[inline]
+    pub fn synchronous(self) -> Self {
+        Self { synchronous: true, ..self }
+    }
+
+    /// Sends these elements as one message.
+    #[inline]
+    pub fn send<T: Plain>(self, elements: &[T]) -> Result<()>
+    where
+        K: Carries<T>,
+    {
+        self.group.send_bytes(&self.sending(T::INFO)?, bytes_of(elements))
+    }
+
+    /// Sends without ever waiting, or sends nothing and returns `false`.
+    ///
+    /// A miss allocates nothing once the rank is connected. A message of more than a few KiB is
+    /// copied, and is a miss while another send to the rank is unfinished.
+    #[inline]
+    pub fn try_send<T: Plain>(self, elements: &[T]) -> Result<bool>
+    where
+        K: Carries<T>,
+    {
+        if self.synchronous {
+            let text = "try_send cannot be synchronous, since it never waits; use start_send";
+            return Err(crate::Error::new(crate::ErrorKind::BadArgument, text));
+        }
+        let to = self.sending(T::INFO)?.to;
+        let sent = self.group.driver().with(|engine| engine.try_send(&to, bytes_of(elements)));
+        sent.map_err(|fault| self.group.explain(fault))
+    }
+
+    /// Starts to send a whole buffer, which comes back when the request ends. A large [`Buf`] or
+    /// [`Frozen`](crate::Frozen) is read where it lies, over verbs and shared memory.
+    #[inline]
+    pub fn start_send<B: Buffer>(self, buffer: B) -> Request<B>
+    where
+        K: Carries<B::Element>,
+    {
+        match self.sending(B::Element::INFO) {
+            Ok(sending) => Request::send(self.group, &sending, buffer.into_payload(), give_back()),
+            Err(error) => Request::failed(error.holding(buffer)),
+        }
+    }
+
+    /// Hands the buffer itself over. On one host nothing is copied; elsewhere this is a send.
+    pub fn give<T: Plain>(self, buf: Buf<T>) -> Result<()>
+    where
+        K: Carries<T>,
+    {
+        self.start_give(buf).wait()
+    }
+
+    /// Starts to [`give`](Self::give).
+    pub fn start_give<T: Plain>(self, buf: Buf<T>) -> Request<()>
+    where
+        K: Carries<T>,
+    {
+        let mut sending = match self.sending(T::INFO) {
+            Ok(sending) => sending,
+            Err(error) => return Request::failed(error.holding(buf)),
+        };
+        sending.mode.gift = true;
+        let payload = Payload::Owned(buf.into_span());
+        Request::send(self.group, &sending, payload, crate::request::give_back_on_failure::<T>())
+    }
+
+    /// Sends any serde value.
+    pub fn send_value<T: Serialize + ?Sized>(self, value: &T) -> Result<()>
+    where
+        K: Carries<T>,
+    {
+        self.start_send_value(value).wait()
+    }
+
+    /// Serialises `value` now, and starts to send it.
+    pub fn start_send_value<T: Serialize + ?Sized>(self, value: &T) -> Request<()>
+    where
+        K: Carries<T>,
+    {
+        let start = |sending| {
+            let payload = Payload::Owned(self.group.encode(value)?.into());
+            Ok(Request::send(self.group, &sending, payload, give_nothing()))
+        };
+        self.sending(VALUE).and_then(start).unwrap_or_else(Request::failed)
+    }
+
+    #[inline]
+    pub(crate) fn sending(&self, element: &'static TypeInfo) -> Result<Sending> {
+        let (peer, context) = (self.group.peer(self.rank)?, self.group.context());
+        let withdrawable = self.timeout.is_some();
+        Ok(Sending {
+            to: Address { peer, context, tag: Tag(self.tag), element },
+            mode: SendMode { synchronous: self.synchronous, gift: false, withdrawable },
+            timeout: self.timeout,
+        })
+    }
+}
