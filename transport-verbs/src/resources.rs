@@ -6,7 +6,7 @@ use crate::arena::{Arena, SLOT};
 use crate::device::{CompletionQueue, Device, Shape};
 use crate::error::{Error, ErrorKind};
 use crate::inbox::Inbox;
-use crate::sizing::{LEAST_DEPTH, Sizes};
+use crate::sizing::{LEAST_DEPTH, LEAST_LOCKED, Sizes};
 use crate::wire::Owner;
 
 /// Devices do not say how much they take inline, so these are asked for in turn. The first fills
@@ -64,7 +64,7 @@ impl<D: Device> Resources<D> {
                 }
                 Err(error) if error.is_refusal_to_pin() => match sizes.halved(limits) {
                     Some(smaller) => sizes = smaller,
-                    None => return Err(too_little_memory(&device, sizes, error)),
+                    None => return Err(too_little_memory(&device, error)),
                 },
                 Err(error) => return Err(error),
             }
@@ -133,13 +133,13 @@ impl<D: Device> Drop for Promise<D> {
     }
 }
 
-fn too_little_memory(device: &impl Device, sizes: Sizes, error: Error) -> Error {
+fn too_little_memory(device: &impl Device, error: Error) -> Error {
     let memory = device.locked_memory();
     let Some(limit) = memory.limit else { return error };
     let message = format!(
         "verbs needs at least {} KiB of locked memory and is best with 8 MiB or more, but the \
          limit is {} KiB, of which {} KiB is in use: {error}",
-        (sizes.slots() as usize * SLOT).div_ceil(1024),
+        LEAST_LOCKED / 1024,
         limit / 1024,
         memory.used / 1024,
     );

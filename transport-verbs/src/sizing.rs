@@ -4,6 +4,8 @@ use crate::arena::SLOT;
 use crate::device::{Capabilities, LockedMemory};
 
 const FEWEST_SLOTS: u32 = 32;
+/// Enough locked memory for the fewest slots, the device's own rings and a link.
+pub(crate) const LEAST_LOCKED: usize = 512 << 10;
 const MOST_SLOTS: u32 = 1536;
 const SEND_DEPTH: u32 = 128;
 /// The buffers of each link, on a device with no shared receive queue.

@@ -76,3 +76,10 @@ impl<'a, D: Device> Probe<'a, D> {
         self.resources.arena.slots().segment(self.resources.sizes.slots() - 1, len)
     }
 }
+
+impl<D: Device> Drop for Probe<'_, D> {
+    fn drop(&mut self) {
+        // Its packet may still be in flight. If it will not halt, destroying it stops it too.
+        _ = self.qp.halt();
+    }
+}

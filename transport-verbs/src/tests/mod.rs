@@ -1,6 +1,31 @@
 //! The tests are inside the crate so that those on the model run without libibverbs.
 
-#[cfg(feature = "verbs")]
+mod choice;
+mod faults;
+mod model;
+mod node;
+mod paths;
+mod promises;
 mod rig;
 #[cfg(feature = "verbs")]
 mod verbs;
+
+/// Runs the conformance suite and this transport's own promises on one kind of modelled device.
+macro_rules! on_model {
+    ($($name:ident: $spec:expr;)*) => {$(
+        mod $name {
+            use super::model::{Fabric, Spec};
+            pinwire_sim::conformance!(Fabric::rig($spec));
+            super::promises::promises!([] Fabric::rig($spec));
+        }
+    )*};
+}
+
+on_model! {
+    roce: Spec::ROCE;
+    infiniband: Spec::INFINIBAND;
+    no_srq: Spec { srq_depth: 0, ..Spec::ROCE };
+    tiny_inline: Spec { inline: 16, ..Spec::ROCE };
+    shallow: Spec { queue_depth: 8, srq_depth: 8, read_depth: 1, inline: 48, ..Spec::INFINIBAND };
+    shallow_no_srq: Spec { queue_depth: 8, srq_depth: 0, inline: 96, ..Spec::ROCE };
+}

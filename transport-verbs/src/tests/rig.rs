@@ -1,15 +1,16 @@
 //! Connects transports on any device.
 
+use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
 use pinwire_engine::transport::PeerId;
-use pinwire_sim::conformance::{Network, is_readable};
+use pinwire_sim::conformance::{Network, TIME_LIMIT, is_readable};
 
 use crate::device::Device;
-use crate::{Error, Rdma, RdmaLink};
+use crate::{Error, ErrorKind, Rdma, RdmaLink};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -18,6 +19,17 @@ pub(super) struct Rig<F>(pub(super) F);
 
 /// One end of a handshake.
 pub(super) type End<D> = (Result<RdmaLink<D>, Error>, UnixStream);
+
+/// Runs a test under the suite's deadline.
+pub(super) fn timed(test: impl FnOnce() + Send + 'static) {
+    pinwire_sim::deadline(TIME_LIMIT, test);
+}
+
+#[track_caller]
+pub(super) fn assert_mentions(text: &impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in: {text}"));
+}
 
 pub(super) fn handshake<D: Device>(dialler: &Rdma<D>, listener: &Rdma<D>) -> [End<D>; 2] {
     let (near, far) = UnixStream::pair().unwrap();
@@ -54,4 +66,19 @@ impl<D: Device, F: Fn() -> Rdma<D>> Network for Rig<F> {
     fn reads(&self) -> bool {
         true
     }
+}
+
+/// Asserts that both ends refused the path and left the socket in step, and returns their errors.
+#[track_caller]
+pub(super) fn both_refuse<D: Device>(ends: [End<D>; 2]) -> [Error; 2] {
+    let [(near, mut near_socket), (far, mut far_socket)] = ends;
+    let errors = [near.unwrap_err(), far.unwrap_err()];
+    errors.iter().for_each(|error| assert_eq!(error.kind(), ErrorKind::Path, "{error}"));
+    let mut heard = [0; 2];
+    near_socket.write_all(b"a").unwrap();
+    far_socket.write_all(b"b").unwrap();
+    far_socket.read_exact(&mut heard[..1]).unwrap();
+    near_socket.read_exact(&mut heard[1..]).unwrap();
+    assert_eq!(&heard, b"ab", "the socket is out of step");
+    errors
 }

@@ -1,0 +1,244 @@
+//! The model, behind the traits that the transport uses.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, MutexGuard};
+
+use pinwire_memory::Region;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+
+use super::pair::Pair;
+use super::world::{self, Host, Id, World, rule};
+use super::{Fabric, Spec};
+use crate::device::{
+    Access, Capabilities, Completion, CompletionQueue, Device, Fault, Keys, LockedMemory,
+    QueuePair, RECEIVE_BATCH, ReceiveQueue, Route, Segment, Shape, Work,
+};
+use crate::{Description, Error};
+
+/// The bytes of one entry in a completion or receive ring, and of one in a send ring.
+const ENTRY: usize = 64;
+const SEND_ENTRY: usize = 256;
+
+pub(in crate::tests) struct Model {
+    fabric: Fabric,
+    host: usize,
+    spec: Spec,
+    description: Description,
+    fault_signal: Arc<OwnedFd>,
+}
+
+/// Something that the device has made, and destroys when this is dropped.
+pub(in crate::tests) struct Object {
+    fabric: Fabric,
+    id: Id,
+    destroy: fn(&mut World, Id),
+}
+
+pub(in crate::tests) struct Cq(Object, Arc<OwnedFd>);
+
+/// A shared receive queue or a queue pair.
+pub(in crate::tests) struct Queue(Object, Shape);
+
+fn new_signal() -> Arc<OwnedFd> {
+    Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).unwrap())
+}
+
+impl Model {
+    pub(super) fn new(fabric: &Fabric, spec: Spec) -> Self {
+        let mut world = fabric.world();
+        let (host, fault_signal) = (world.hosts.len(), new_signal());
+        let description = spec.describe(host as u8);
+        world.hosts.push(Host {
+            spec,
+            description: description.clone(),
+            is_silent: false,
+            faults: VecDeque::new(),
+            fault_signal: fault_signal.clone(),
+        });
+        Self { fabric: fabric.clone(), host, spec, description, fault_signal }
+    }
+
+    fn create(
+        &self,
+        verb: &str,
+        is_allowed: bool,
+        pinned: usize,
+        destroy: fn(&mut World, Id),
+    ) -> Result<Object, Error> {
+        if !is_allowed {
+            return Err(Error::call(verb, Errno::INVAL));
+        }
+        let id = self.fabric.world().pin(verb, self.host, pinned)?;
+        Ok(Object { fabric: self.fabric.clone(), id, destroy })
+    }
+}
+
+impl Device for Model {
+    type Registration = Object;
+    type Cq = Cq;
+    type Srq = Queue;
+    type Qp = Queue;
+
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let Spec { queue_depth, srq_depth, cq_depth, read_depth, .. } = self.spec;
+        Capabilities { queue_depth, srq_depth, cq_depth, read_depth }
+    }
+
+    fn locked_memory(&self) -> LockedMemory {
+        let limit = self.spec.knows_limit.then_some(self.spec.locked_limit);
+        LockedMemory { limit, used: self.fabric.world().pinned(self.host) }
+    }
+
+    fn register(&self, region: &Arc<Region>, access: Access) -> Result<(Object, Keys), Error> {
+        let object = self.create("ibv_reg_mr", true, region.size(), World::deregister)?;
+        let registration = world::Registration { host: self.host, region: region.clone(), access };
+        object.world().registrations.insert(object.id, registration);
+        let keys = Keys { local: object.id, remote: object.id };
+        Ok((object, keys))
+    }
+
+    fn create_cq(&self, capacity: u32) -> Result<Cq, Error> {
+        let destroy = |world: &mut World, id| {
+            rule(world.pairs.values().all(|pair| pair.cq != id), "a CQ in use was destroyed");
+            world.cqs.remove(&id);
+        };
+        let is_allowed = capacity <= self.spec.cq_depth;
+        let object =
+            self.create("ibv_create_cq", is_allowed, capacity as usize * ENTRY, destroy)?;
+        let (entries, channel) = (VecDeque::new(), new_signal());
+        let cq = world::Cq { capacity, entries, is_armed: false, channel: channel.clone() };
+        object.world().cqs.insert(object.id, cq);
+        Ok(Cq(object, channel))
+    }
+
+    fn create_srq(&self, receives: u32) -> Result<Queue, Error> {
+        let destroy = |world: &mut World, id| {
+            let is_unused = world.pairs.values().all(|pair| pair.srq != Some(id));
+            rule(is_unused, "an SRQ in use was destroyed");
+            world.srqs.remove(&id);
+        };
+        let is_allowed = receives <= self.spec.srq_depth;
+        let object =
+            self.create("ibv_create_srq", is_allowed, receives as usize * ENTRY, destroy)?;
+        object.world().srqs.insert(object.id, VecDeque::new());
+        Ok(Queue(object, Shape { sends: 0, receives, inline: 0 }))
+    }
+
+    fn create_qp(&self, cq: &Cq, srq: Option<&Queue>, shape: Shape) -> Result<Queue, Error> {
+        let is_allowed = shape.sends.max(shape.receives) <= self.spec.queue_depth
+            && shape.inline <= self.spec.inline;
+        let rings = shape.sends as usize * SEND_ENTRY + shape.receives as usize * ENTRY;
+        let object = self.create("ibv_create_qp", is_allowed, rings, World::destroy_pair)?;
+        let pair = Pair::new(self.host, cq.0.id, srq.map(|srq| srq.0.id), shape);
+        object.world().pairs.insert(object.id, pair);
+        Ok(Queue(object, shape))
+    }
+
+    fn event_descriptor(&self) -> BorrowedFd<'_> {
+        self.fault_signal.as_fd()
+    }
+
+    fn next_fault(&self) -> Option<Fault> {
+        _ = rustix::io::read(&self.fault_signal, &mut [0; 8]);
+        self.fabric.world().hosts[self.host].faults.pop_front()
+    }
+}
+
+impl Object {
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.fabric.world()
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        let mut world = self.world();
+        (self.destroy)(&mut world, self.id);
+        world.pins.remove(&self.id);
+    }
+}
+
+impl CompletionQueue for Cq {
+    fn poll(&self, into: &mut [Completion]) -> io::Result<usize> {
+        let mut world = self.0.world();
+        world.flush_receives(self.0.id);
+        Ok(into
+            .iter_mut()
+            .map_while(|place| world.poll(self.0.id).map(|done| *place = done))
+            .count())
+    }
+
+    fn arm(&self) -> io::Result<()> {
+        self.0.world().cqs.get_mut(&self.0.id).unwrap().is_armed = true;
+        Ok(())
+    }
+
+    fn consume_events(&self) {
+        _ = rustix::io::read(&self.1, &mut [0; 8]);
+    }
+
+    fn resize(&self, entries: u32) -> Result<(), Error> {
+        let mut world = self.0.world();
+        let host = world.pins[&self.0.id].0;
+        rule(entries <= world.hosts[host].spec.cq_depth, "a CQ is larger than the device allows");
+        // The new ring is pinned before the old one is let go.
+        let ring = world.pin("ibv_resize_cq", host, entries as usize * ENTRY)?;
+        let pin = world.pins.remove(&ring).unwrap();
+        world.pins.insert(self.0.id, pin);
+        world.cqs.get_mut(&self.0.id).unwrap().capacity = entries;
+        Ok(())
+    }
+}
+
+impl AsFd for Cq {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.1.as_fd()
+    }
+}
+
+impl ReceiveQueue for Queue {
+    unsafe fn post_receives(
+        &self,
+        buffers: impl Iterator<Item = (u64, Segment)>,
+    ) -> io::Result<()> {
+        let mut world = self.0.world();
+        for (index, (id, segment)) in buffers.enumerate() {
+            rule(index < RECEIVE_BATCH, "too many receives were posted at once");
+            world.post_receive(self.0.id, id, segment, self.1.receives);
+        }
+        world.run();
+        Ok(())
+    }
+}
+
+impl QueuePair for Queue {
+    fn number(&self) -> u32 {
+        self.0.id
+    }
+
+    fn max_inline(&self) -> usize {
+        self.1.inline as usize
+    }
+
+    fn connect(&self, route: &Route) -> Result<(), Error> {
+        self.0.world().connect(self.0.id, route);
+        Ok(())
+    }
+
+    unsafe fn post(&self, id: u64, is_signalled: bool, work: Work<'_>) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.world().post(self.0.id, id, is_signalled, work) }
+    }
+
+    fn halt(&self) -> Result<(), Error> {
+        self.0.world().halt(self.0.id);
+        Ok(())
+    }
+}

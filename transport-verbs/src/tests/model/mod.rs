@@ -1,0 +1,109 @@
+//! A strict model of a NIC. It panics wherever real hardware would fail and rxe would not.
+//!
+//! Work is done as soon as it can be, but nothing is given back until its completion is polled.
+
+mod device;
+mod pair;
+mod traffic;
+mod world;
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(super) use self::device::Model;
+use self::world::World;
+use super::rig::Rig;
+use crate::{Description, Error, Gid, GidKind, LinkLayer, PortInfo, Rdma};
+
+/// A kind of device, and how it is set up.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spec {
+    pub(super) kind: GidKind,
+    /// RoCE reaches only its own subnet. InfiniBand reaches others with a global route header.
+    pub(super) subnet: u8,
+    pub(super) needs_grh: bool,
+    pub(super) mtu: u32,
+    pub(super) max_message: u32,
+    pub(super) inline: u32,
+    pub(super) queue_depth: u32,
+    pub(super) srq_depth: u32,
+    pub(super) cq_depth: u32,
+    pub(super) read_depth: u8,
+    /// Rings count against it too, as on mlx5.
+    pub(super) locked_limit: usize,
+    /// Whether the process can tell what its limit is.
+    pub(super) knows_limit: bool,
+    pub(super) after_halt: AfterHalt,
+}
+
+/// What becomes of requests on a halted queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AfterHalt {
+    Flushed,
+    /// New ones are refused.
+    Refused,
+    /// None ever completes, as on a device that has hung.
+    Forgotten,
+}
+
+impl Spec {
+    pub(super) const ROCE: Self = Self {
+        kind: GidKind::RoceV2,
+        subnet: 0,
+        needs_grh: false,
+        mtu: 1024,
+        max_message: 64 << 10,
+        inline: 956,
+        queue_depth: 32768,
+        srq_depth: 32767,
+        cq_depth: 4 << 20,
+        read_depth: 16,
+        // The global pool's regions depend on what other tests have allocated.
+        locked_limit: 1 << 30,
+        knows_limit: true,
+        after_halt: AfterHalt::Flushed,
+    };
+    pub(super) const INFINIBAND: Self = Self { kind: GidKind::InfiniBand, mtu: 4096, ..Self::ROCE };
+
+    fn describe(&self, host: u8) -> Description {
+        let is_roce = self.kind != GidKind::InfiniBand;
+        let address = if is_roce {
+            Ipv4Addr::new(10, 0, self.subnet, host + 1).to_ipv6_mapped()
+        } else {
+            Ipv6Addr::new(0xfe80, 0, 0, self.subnet.into(), 0, 0, 1, host.into())
+        };
+        let gid = Gid { index: 3, kind: self.kind, address };
+        let port = PortInfo {
+            number: 1,
+            is_active: true,
+            link_layer: if is_roce { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
+            mtu: self.mtu,
+            gigabits: 100,
+            lid: if is_roce { 0 } else { u16::from(host) + 1 },
+            needs_grh: self.needs_grh,
+            max_message: self.max_message,
+            gids: vec![gid],
+        };
+        Description { device: format!("model{host}"), is_software: false, port, gid }
+    }
+}
+
+/// Some hosts, each with one device, and the network between them.
+#[derive(Clone, Default)]
+pub(super) struct Fabric(Arc<Mutex<World>>);
+
+impl Fabric {
+    pub(super) fn rig(spec: Spec) -> Rig<impl Fn() -> Rdma<Model>> {
+        let fabric = Self::default();
+        Rig(move || fabric.open(spec).unwrap())
+    }
+
+    /// Adds a host. They are numbered from zero.
+    pub(super) fn open(&self, spec: Spec) -> Result<Rdma<Model>, Error> {
+        Rdma::on(Model::new(self, spec))
+    }
+
+    pub(super) fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,158 @@
+//! The state of every modelled device, and the rules for memory and completions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread;
+
+use pinwire_memory::Region;
+use rustix::io::{self, Errno};
+
+use super::Spec;
+use super::pair::Pair;
+use crate::device::{Access, Completion, Fault, Segment};
+use crate::{Description, Error};
+
+/// Names a queue or a registration. A queue pair's is its number, and a registration's is its key.
+pub(super) type Id = u32;
+pub(super) type Buffers = VecDeque<(u64, Segment)>;
+
+#[derive(Default)]
+pub(in crate::tests) struct World {
+    pub(super) hosts: Vec<Host>,
+    pub(super) registrations: BTreeMap<Id, Registration>,
+    pub(super) cqs: BTreeMap<Id, Cq>,
+    pub(super) srqs: BTreeMap<Id, Buffers>,
+    pub(super) pairs: BTreeMap<Id, Pair>,
+    /// The host and size of everything that is pinned.
+    pub(super) pins: BTreeMap<Id, (usize, usize)>,
+    last_id: Id,
+    /// The largest packet that the switches carry, if they have a limit.
+    pub(in crate::tests) switch_mtu: Option<u32>,
+}
+
+pub(super) struct Host {
+    pub(super) spec: Spec,
+    pub(super) description: Description,
+    /// Whether packets for it vanish.
+    pub(super) is_silent: bool,
+    pub(super) faults: VecDeque<Fault>,
+    pub(super) fault_signal: Arc<OwnedFd>,
+}
+
+pub(super) struct Registration {
+    pub(super) host: usize,
+    pub(super) region: Arc<Region>,
+    pub(super) access: Access,
+}
+
+pub(super) struct Cq {
+    pub(super) capacity: u32,
+    pub(super) entries: VecDeque<Entry>,
+    pub(super) is_armed: bool,
+    pub(super) channel: Arc<OwnedFd>,
+}
+
+pub(super) struct Entry {
+    pub(super) completion: Completion,
+    /// For a send queue's completion, how many requests had been posted up to its own.
+    pub(super) frees: Option<u64>,
+}
+
+/// Fails the test, unless it is failing already.
+#[track_caller]
+pub(super) fn rule(holds: bool, broken: &str) {
+    assert!(holds || thread::panicking(), "the NIC's rules were broken: {broken}");
+}
+
+pub(super) fn signal(descriptor: &OwnedFd) {
+    io::write(descriptor, &1_u64.to_ne_bytes()).unwrap();
+}
+
+impl World {
+    /// Names a new object that locks `bytes` of its host's memory.
+    pub(super) fn pin(&mut self, verb: &str, host: usize, bytes: usize) -> Result<Id, Error> {
+        let bytes = bytes.next_multiple_of(4096);
+        if self.pinned(host) + bytes > self.hosts[host].spec.locked_limit {
+            return Err(Error::call(verb, Errno::NOMEM));
+        }
+        self.last_id += 1;
+        self.pins.insert(self.last_id, (host, bytes));
+        Ok(self.last_id)
+    }
+
+    pub(in crate::tests) fn pinned(&self, host: usize) -> usize {
+        self.pins.values().filter(|pin| pin.0 == host).map(|pin| pin.1).sum()
+    }
+
+    /// The registration of `host` that `segment` names and lies within.
+    pub(super) fn covering(&self, host: usize, segment: &Segment) -> Option<&Registration> {
+        self.registrations.get(&segment.key).filter(|registration| {
+            let start = registration.region.base().addr().get() as u64;
+            let end = start + registration.region.size() as u64;
+            registration.host == host
+                && (start..end).contains(&segment.address)
+                && segment.address + u64::from(segment.len) <= end
+        })
+    }
+
+    pub(super) fn check_segment(&self, host: usize, segment: &Segment) {
+        rule(segment.len > 0, "an empty segment means 2 GiB");
+        rule(self.covering(host, segment).is_some(), "a segment is not in its registration");
+    }
+
+    pub(super) fn deregister(&mut self, key: Id) {
+        let receives = self.srqs.values().chain(self.pairs.values().map(|pair| &pair.receives));
+        let sends = self.pairs.values().flat_map(Pair::segments_in_flight);
+        let mut posted = receives.flatten().map(|(_, segment)| segment).chain(sends);
+        rule(posted.all(|segment| segment.key != key), "posted memory was deregistered");
+        self.registrations.remove(&key);
+    }
+
+    pub(super) fn complete(&mut self, cq: Id, mut entry: Entry) {
+        if entry.completion.status != Completion::SUCCESS {
+            let Completion { id, status, queue, .. } = entry.completion;
+            let junk = u32::MAX;
+            let (opcode, len, immediate, rest) = (junk, junk, junk, [junk; 4]);
+            entry.completion =
+                Completion { id, status, queue, vendor_error: 0x81, opcode, len, immediate, rest };
+        }
+        let cq = self.cqs.get_mut(&cq).unwrap();
+        rule(cq.entries.len() < cq.capacity as usize, "a completion queue overran");
+        cq.entries.push_back(entry);
+        if std::mem::take(&mut cq.is_armed) {
+            signal(&cq.channel);
+        }
+    }
+
+    pub(super) fn poll(&mut self, cq: Id) -> Option<Completion> {
+        let Entry { completion, frees } = self.cqs.get_mut(&cq)?.entries.pop_front()?;
+        if let Some(count) = frees {
+            self.pairs.get_mut(&completion.queue)?.free_slots(count);
+        }
+        Some(completion)
+    }
+
+    /// How many buffers wait in a host's shared receive queue.
+    pub(in crate::tests) fn shared_receives(&self, host: usize) -> usize {
+        let own = self.srqs.iter().filter(|(id, _)| self.pins[id].0 == host);
+        own.map(|(_, buffers)| buffers.len()).sum()
+    }
+
+    pub(in crate::tests) fn queue_pairs(&self, host: usize) -> Vec<Id> {
+        self.pairs.iter().filter(|(_, pair)| pair.host == host).map(|(&id, _)| id).collect()
+    }
+
+    /// Breaks one queue pair, or all of a host's, and says so only by an asynchronous event.
+    pub(in crate::tests) fn fault(&mut self, host: usize, queue: Option<Id>, event: &str) {
+        let broken = queue.map_or_else(|| self.queue_pairs(host), |queue| vec![queue]);
+        broken.into_iter().for_each(|queue| self.halt(queue));
+        self.hosts[host].faults.push_back(Fault { queue, event: event.into() });
+        signal(&self.hosts[host].fault_signal);
+    }
+
+    pub(in crate::tests) fn set_silent(&mut self, host: usize, is_silent: bool) {
+        self.hosts[host].is_silent = is_silent;
+        self.run();
+    }
+}
