@@ -88,9 +88,11 @@ fn a_plain_send_never_overtakes_a_synchronous_one() {
 
 #[test]
 fn the_short_cut_never_overtakes_a_send_that_lacks_credit() {
-    let sender =
-        vec![send(0, EAGER, PLAIN), Action::SendAtOnce(letter(0, SMALL), Some(Urgency::Now))];
-    assert_eq!(outcomes(5000, [vec![RECEIVE; 2], sender]), [[Some(EAGER), Some(SMALL)]]);
+    // The credit covers two sends, and what is left would cover the short cut but not the third.
+    let mut sender = vec![send(0, 200, PLAIN); 3];
+    sender.push(Action::SendAtOnce(letter(0, SMALL), Some(Urgency::Now)));
+    let all = outcomes(17_600, [vec![RECEIVE; 3], sender]);
+    assert_eq!(all, [[Some(200); 3]]);
 }
 
 #[test]

@@ -1,17 +1,20 @@
 //! Once the program and its mishaps are over, everything must finish and come back.
 
-use pinwire_engine::transport::Transport;
-use pinwire_engine::{BudgetUse, Filter, Op, PeerId, Target};
+use pinwire_engine::transport::{Transport, Urgency};
+use pinwire_engine::{Address, BudgetUse, Filter, Op, PeerId, Tag, Target};
 use pinwire_memory::Plain;
 
 use super::job::Job;
+use super::ledger::Letter;
 use super::model::Outcome;
 use super::program::{Action, Holding, Mishap, Way};
-use super::rank::Rank;
+use super::rank::{GROUPS, Rank};
 use super::sending::Sending;
 
 /// More than the engine's records add to the cost of a stored payload.
 const OVERHEAD: usize = 1024;
+/// With this much of the budget for each peer, an idle peer always has credit for one message.
+const SMALLEST_SHARE: usize = 5000;
 
 impl Job {
     /// Polls a rank until it would go to sleep.
@@ -38,10 +41,9 @@ impl Job {
         self.fabric.heal();
         self.settle();
         self.assert_only_matches_are_awaited();
-        let everyone = 0..self.ranks.len();
-        while everyone.clone().filter(|&rank| self.drain(rank)).count() > 0 {
-            self.settle();
-        }
+        self.drain_all();
+        self.assert_credit_has_come_back();
+        self.drain_all();
         self.assert_letters_are_accounted_for();
         for rank in self.ranks.iter().flatten() {
             assert_eq!(rank.engine.holdings(), [0; 3], "requests or messages are left over");
@@ -54,7 +56,7 @@ impl Job {
         self.settle();
         assert_eq!(self.pool.blocks_out(), 0, "a buffer never came back");
 
-        everyone.for_each(|rank| self.act(rank, Action::Suffer(Mishap::Leave)));
+        (0..self.ranks.len()).for_each(|rank| self.act(rank, Action::Suffer(Mishap::Leave)));
         self.settle();
         for Rank { engine, config, .. } in self.ranks.iter().flatten() {
             assert_eq!(engine.lingering_on(), None, "a goodbye never finished");
@@ -62,6 +64,39 @@ impl Job {
                 engine.budget_use(),
                 BudgetUse { free: config.budget, granted: 0, stored: 0 }
             );
+        }
+    }
+
+    fn drain_all(&mut self) {
+        while (0..self.ranks.len()).filter(|&rank| self.drain(rank)).count() > 0 {
+            self.settle();
+        }
+    }
+
+    /// With nothing stored, every link can take the short cut again, unless the budget is tiny.
+    fn assert_credit_has_come_back(&mut self) {
+        let everyone = (0..self.ranks.len() as u32).map(PeerId);
+        let routes = everyone.clone().flat_map(|from| everyone.clone().map(move |to| (from, to)));
+        for (from, peer) in routes {
+            let is_used = |rank: &Rank| rank.engine.counters(peer).messages_sent > 0;
+            if self.setup.budget < SMALLEST_SHARE * self.ranks.len()
+                || self.ledger.is_excused(from, peer)
+                || self.ledger.is_excused(peer, from)
+                || !self.ranks[from.index()].as_ref().is_some_and(is_used)
+            {
+                continue;
+            }
+            let to = Address { peer, context: GROUPS[0], tag: Tag(0), element: u8::INFO };
+            // An erratic link may refuse a few times.
+            let goes = |_| {
+                self.act(
+                    from.index(),
+                    Action::SendAtOnce(Letter { to, len: 0 }, Some(Urgency::Now)),
+                );
+                self.settle();
+                self.ledger.entries.last().is_some_and(|entry| entry.has_left)
+            };
+            assert!((0..50).any(goes), "{from:?} never got credit back from {peer:?}");
         }
     }
 

@@ -31,7 +31,7 @@ pub(crate) struct Job {
     pub(super) wrecks: Vec<Rank>,
     /// Printed if the run fails.
     history: Vec<(usize, Action)>,
-    setup: Setup,
+    pub(super) setup: Setup,
 }
 
 impl Job {

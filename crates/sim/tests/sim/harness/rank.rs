@@ -109,6 +109,7 @@ impl Rank {
             }
             Event::Arrived(peer, ..) | Event::Control(peer, _) if self.ignored.contains(&peer) => {}
             Event::Arrived(source, envelope, carriage) => {
+                assert!(!self.model.departed.contains(&source), "a message follows a goodbye");
                 let message = self.model.messages.len();
                 let mut fate = Some(Outcome::Message(message));
                 if let Carriage::Later(offer) = carriage {
