@@ -1,0 +1,86 @@
+use pinwire_bootstrap::Launcher;
+
+use crate::support::{assert_fails, detect};
+
+const SLURM: &str = "SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=4;SLURM_JOB_ID=7;SLURM_STEP_ID=2";
+
+fn meeting_place(variables: &str) -> String {
+    match detect(variables).unwrap() {
+        Launcher::Manual(place) | Launcher::Torchrun(place) | Launcher::Slurm(place) => {
+            format!("{} of {} at {}", place.rank, place.size, place.coordinator)
+        }
+        other => panic!("{other} has no coordinator"),
+    }
+}
+
+#[test]
+fn the_innermost_of_nested_launchers_wins() {
+    let mut variables = String::new();
+    for (more, launcher) in [
+        ("SLURM_PROCID=0;SLURM_NTASKS=4", "none"),
+        (&format!("{SLURM};SLURM_STEP_NODELIST=n1"), "srun"),
+        ("PMIX_NAMESPACE=job;PMIX_RANK=0", "PMIx"),
+        ("PMI_FD=9;PMI_RANK=0;PMI_SIZE=2", "PMI-1"),
+        ("RANK=0;WORLD_SIZE=2;MASTER_ADDR=n1", "torchrun"),
+        ("PINWIRE_RANK=0;PINWIRE_SIZE=2;PINWIRE_COORDINATOR=@a", "PINWIRE_RANK"),
+    ] {
+        variables = format!("{variables};{more}");
+        assert_eq!(detect(&variables).unwrap().to_string(), launcher);
+    }
+}
+
+#[test]
+fn a_launcher_that_is_not_understood_never_makes_groups_of_one() {
+    for sign in
+        ["OMPI_COMM_WORLD_SIZE=4", "PMI_SIZE=2", "PMI_PORT=n1:9", "WORLD_SIZE=2", "PALS_RANKID=0"]
+    {
+        assert_fails(detect(sign), &[sign.split('=').next().unwrap(), "PINWIRE_COORDINATOR"]);
+        assert_eq!(detect(&format!("{sign};PINWIRE_RANK=0;PINWIRE_SIZE=1")), Ok(Launcher::None));
+    }
+    let inside_a_step = format!("{SLURM};SLURM_STEP_NODELIST=n1;OMPI_COMM_WORLD_SIZE=64");
+    assert_fails(detect(&inside_a_step), &["OMPI_COMM_WORLD_SIZE"]);
+}
+
+#[test]
+fn a_missing_or_impossible_variable_is_named() {
+    for (variables, phrase) in [
+        ("PINWIRE_RANK=0", "PINWIRE_SIZE is not set"),
+        ("PINWIRE_SIZE=2", "PINWIRE_RANK is not set"),
+        ("PINWIRE_COORDINATOR=@a", "PINWIRE_RANK is not set"),
+        ("PINWIRE_RANK=0;PINWIRE_SIZE=2", "PINWIRE_COORDINATOR is not set"),
+        ("PINWIRE_RANK=2;PINWIRE_SIZE=2", "ranks run from 0 to 1"),
+        ("RANK=0;WORLD_SIZE=2", "MASTER_ADDR is not"),
+        ("RANK=first;WORLD_SIZE=2", "RANK is \"first\""),
+        ("PMI_FD=9;PMI_RANK=0", "PMI_SIZE is not"),
+        (SLURM, "SLURM_STEP_NODELIST is not"),
+    ] {
+        assert_fails(detect(variables), &[phrase]);
+    }
+}
+
+#[test]
+fn a_slurm_step_meets_on_its_first_node() {
+    for (nodes, place) in [
+        ("n[07-09,12],m1", "n07:27065"),
+        ("rack[1-2]n[3,5]", "rack1n3:27065"),
+        ("a,b[1-2]", "a:27065"),
+        ("n1", "@pinwire-slurm-7065"),
+        ("n[1]", "@pinwire-slurm-7065"),
+    ] {
+        let variables = format!("{SLURM};SLURM_STEP_NODELIST={nodes}");
+        assert_eq!(meeting_place(&variables), format!("1 of 4 at {place}"));
+    }
+}
+
+#[test]
+fn torchrun_meets_beside_its_own_port_unless_told_where() {
+    for (more, place) in [
+        ("", "n1:22500"),
+        ("LOCAL_WORLD_SIZE=4", "@pinwire-torchrun-29500"),
+        ("PINWIRE_PORTS=4000-4100", "n1:4000"),
+        ("PINWIRE_COORDINATOR=n2:99", "n2:99"),
+    ] {
+        let variables = format!("RANK=3;WORLD_SIZE=4;MASTER_ADDR=n1;MASTER_PORT=29500;{more}");
+        assert_eq!(meeting_place(&variables), format!("3 of 4 at {place}"));
+    }
+}

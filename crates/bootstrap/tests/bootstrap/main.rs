@@ -1,0 +1,8 @@
+//! Start-up below the transports: ranks are threads, and every socket stays on this host.
+
+mod launchers;
+mod meetings;
+mod settings;
+mod strangers;
+mod support;
+mod switchboard;

@@ -1,0 +1,76 @@
+use std::fs;
+
+use super::{daemon, sandboxed, shell};
+use crate::harness::{Process, Program, eventually, report};
+
+#[track_caller]
+fn assert_three_ranks_finish(mut launcher: Process) {
+    let output = launcher.succeeds();
+    for rank in 0..3 {
+        assert!(output.contains(&format!("rank {rank} of 3: shm shm shm.")), "{output}");
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI and namespaces"]
+fn a_job_starts_and_exits_under_open_mpi() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        assert_three_ranks_finish(
+            program.start("TMPDIR=/run mpirun.openmpi --allow-run-as-root --oversubscribe -n 3"),
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs MPICH and namespaces"]
+fn a_job_starts_and_exits_under_mpich() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        assert_three_ranks_finish(program.start("mpiexec.mpich -n 3"));
+        let mut unsupported = program.start("mpiexec.mpich -pmi-port -n 1");
+        unsupported.await_output("PMI_PORT is set");
+    });
+}
+
+const SLURM_CONF: &str = "\
+ClusterName=test
+SlurmctldHost=node0(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket=/run/munge/socket
+StateSaveLocation=/run/slurm
+SlurmdSpoolDir=/run/slurm
+TmpFS=/run
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SlurmdParameters=config_overrides
+ReturnToService=2
+NodeName=node0 NodeAddr=127.0.0.1 CPUs=4
+PartitionName=all Nodes=node0 Default=YES State=UP
+";
+
+#[test]
+#[ignore = "needs Slurm and namespaces"]
+fn a_job_starts_and_exits_under_slurm_in_every_mode() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        fs::write("/run/slurm.conf", SLURM_CONF).unwrap();
+        // Slurm resolves no IPv4 name on a host whose only addresses are loopback ones.
+        shell(
+            "ip address add 10.9.0.1/32 dev lo; mkdir /run/munge /run/slurm; mungekey -k /run/munge/key",
+        );
+        let _munge = daemon(
+            "cd /run/munge; exec munged --foreground --force --socket=$PWD/socket --key-file=$PWD/key \
+             --pid-file=$PWD/pid --seed-file=$PWD/seed",
+        );
+        assert!(eventually(|| fs::exists("/run/munge/socket").unwrap()));
+        let conf = "SLURM_CONF=/run/slurm.conf";
+        let daemons = ["slurmctld", "slurmd"].map(|name| daemon(&format!("{conf} exec {name} -D")));
+        let is_up =
+            eventually(|| shell(&format!("{conf} sinfo -h -o %t || true")).contains("idle"));
+        assert!(is_up, "{:#?}", daemons.each_ref().map(Process::output));
+        for mode in ["none", "pmi2", "pmix"] {
+            assert_three_ranks_finish(program.start(&format!("{conf} srun --mpi={mode} -n 3")));
+        }
+    });
+}

@@ -1,0 +1,166 @@
+use pinwire::{Any, ErrorKind};
+
+use super::{sandboxed, shell};
+use crate::harness::{Process, Program, all_to_all, await_release, by_hand, report};
+
+/// Makes hosts `h0`, `h1` and so on, whose `eth0` has `address` with `N` replaced by 1, 2 and so on.
+///
+/// They have the faults of real ones: all share one `docker0` address, each has an address that
+/// leads nowhere, and on `h0` its own name, `node0`, resolves to 127.0.1.1.
+fn make_hosts(count: usize, address: &str) {
+    shell("ip link add switch type bridge; ip link set switch up");
+    let first = address.replace('N', "1");
+    let first = first.split('/').next().unwrap();
+    for host in 0..count {
+        let (number, resolved) = (host + 1, if host == 0 { "127.0.1.1" } else { first });
+        let address = address.replace('N', &number.to_string());
+        let flag = if address.contains(':') { "nodad" } else { "" };
+        shell(&format!(
+            "ip netns add h{host}
+             ip link add port{host} type veth peer name eth0 netns h{host}
+             ip link set port{host} master switch up
+             ip -n h{host} link add docker0 type veth peer name nowhere
+             ip -n h{host} address add 172.17.0.1/16 dev docker0
+             ip -n h{host} address add 192.168.7.{number}/24 dev nowhere
+             ip -n h{host} address add {address} dev eth0 {flag}
+             for link in lo eth0 docker0 nowhere; do ip -n h{host} link set $link up; done
+             echo '{resolved} node0' >/run/hosts.h{host}
+             until ip -n h{host} link show eth0 | grep -q 'state UP'; do sleep 0.05; done"
+        ));
+    }
+    let enter = "mount --bind /run/hosts.$1 /etc/hosts; exec ip netns exec \"$@\"";
+    std::fs::write("/run/enter", enter).unwrap();
+}
+
+fn start_on(program: &Program, host: usize, variables: &str) -> Process {
+    program.start(&format!("{variables} unshare --mount sh -e /run/enter h{host}"))
+}
+
+/// Starts one rank on each of `hosts`.
+fn job(program: &Program, hosts: &[usize], coordinator: &str, more: &str) -> Vec<Process> {
+    let start = |(rank, &host)| {
+        start_on(program, host, &format!("{} {more}", by_hand(rank, hosts.len(), coordinator)))
+    };
+    hosts.iter().enumerate().map(start).collect()
+}
+
+#[track_caller]
+fn assert_transports(ranks: Vec<Process>, expected: &[&str]) {
+    for (mut rank, expected) in ranks.into_iter().zip(expected) {
+        rank.await_output(&format!(": {expected}."));
+        rank.succeeds();
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_job_connects_with_no_flags_despite_docker0_and_a_name_that_resolves_to_loopback() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(3, "10.9.0.N/24");
+        let expected = ["shm tcp shm tcp", "tcp shm tcp tcp", "shm tcp shm tcp", "tcp tcp tcp shm"];
+        assert_transports(job(&program, &[0, 1, 0, 2], "node0:7000", ""), &expected);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_job_connects_over_ipv6() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(2, "fd00::N/64");
+        for coordinator in ["[fd00::1]:7000", "node0:7000"] {
+            assert_transports(job(&program, &[0, 1], coordinator, ""), &["shm tcp", "tcp shm"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn torchrun_and_srun_variables_start_a_job_across_hosts_that_has_a_secret() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        for variables in [
+            "WORLD_SIZE=2 MASTER_ADDR=node0 MASTER_PORT=29500 RANK",
+            "SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=node[0-1] SLURM_JOB_ID=5 SLURM_PROCID",
+        ] {
+            let start =
+                |rank| start_on(&program, rank, &format!("PINWIRE_SECRET=s {variables}={rank}"));
+            assert_transports((0..2).map(start).collect(), &["shm tcp", "tcp shm"]);
+            start_on(&program, 1, &format!("{variables}=1"))
+                .fails_with(&["needs a secret", "PINWIRE_SECRET"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_rank_listens_only_where_it_must_and_may() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        all_to_all(&world)?;
+        await_release();
+        Ok(())
+    });
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        let listening = |hosts: &[usize], more: &str| {
+            let mut ranks =
+                job(&program, hosts, "10.9.0.1:7000", &format!("PINWIRE_PORTS=4000-4001 {more}"));
+            ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
+            shell("ip netns exec h0 ss -Hltn | awk '{ print $4 }' | LC_ALL=C sort | xargs")
+        };
+        assert_eq!(listening(&[0, 0], "").trim(), "127.0.0.1:4000 127.0.0.1:4001");
+        for list in ["eth0", "10.9.0.0/24", "^docker*,nowhere"] {
+            let addresses = listening(&[0, 1], &format!("PINWIRE_INTERFACE={list}"));
+            assert_eq!(addresses.trim(), "10.9.0.1:4000 127.0.0.1:4000");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn settings_that_cannot_work_across_hosts_are_explained() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        let job = |more| job(&program, &[0, 1], "node0:7000", more);
+        for mut rank in job("PINWIRE_INTERFACE=ib0") {
+            rank.fails_with(&["PINWIRE_INTERFACE", "eth0 10.9.0.1"]);
+        }
+        for mut rank in job("PINWIRE_TRANSPORT=shm") {
+            rank.fails_with(&["rank 1 on node0 is on another host"]);
+        }
+        for list in
+            ["PINWIRE_INTERFACE=docker0", "PINWIRE_INTERFACE=nowhere PINWIRE_SILENCE_TIMEOUT=2s"]
+        {
+            job(list)[0].fails_with(&["cannot connect to rank 1", "PINWIRE_INTERFACE"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn every_rank_of_a_host_that_falls_silent_is_reported() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        println!("ready");
+        let mut lost = [(); 7].map(|()| {
+            let error = world.from(Any).recv_vec::<u8>().unwrap_err();
+            println!("{error}");
+            (error.kind(), error.rank().unwrap())
+        });
+        lost.sort_by_key(|(_, rank)| *rank);
+        assert_eq!(lost, [1, 2, 3, 4, 5, 6, 7].map(|rank| (ErrorKind::PeerLost, rank)));
+        Ok(())
+    });
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        let mut ranks =
+            job(&program, &[0, 1, 1, 1, 1, 1, 1, 1], "node0:7000", "PINWIRE_SILENCE_TIMEOUT=2s");
+        ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
+        shell("ip link set port1 nomaster");
+        assert_eq!(ranks[0].succeeds().matches("was silent").count(), 7);
+    });
+}

@@ -1,0 +1,11 @@
+//! Starting, linking and ending ranks, as threads and as processes.
+//!
+//! The tests in `cluster` make network namespaces and run real launchers, so they are ignored by
+//! default. `scripts/test` installs what they need and runs them.
+
+mod cluster;
+mod harness;
+mod processes;
+mod threads;
+#[cfg(feature = "verbs")]
+mod verbs;
