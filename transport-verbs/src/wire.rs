@@ -16,7 +16,7 @@ pub(crate) enum Kind {
     /// Stream bytes. The header's first word names the stream.
     Piece = 2,
     /// An empty message, which costs no credit. It returns credits, or asks for a completion.
-    Note = 3,
+    Note = 0,
 }
 
 #[inline]
@@ -25,12 +25,11 @@ pub(crate) fn immediate(kind: Kind, credits: u32) -> u32 {
 }
 
 #[inline]
-pub(crate) fn parse_immediate(immediate: u32) -> (Option<Kind>, u32) {
+pub(crate) fn parse_immediate(immediate: u32) -> (Kind, u32) {
     let kind = match immediate & 3 {
-        1 => Some(Kind::Frame),
-        2 => Some(Kind::Piece),
-        3 => Some(Kind::Note),
-        _ => None,
+        1 => Kind::Frame,
+        2 => Kind::Piece,
+        _ => Kind::Note,
     };
     (kind, immediate >> 2)
 }

@@ -1,7 +1,7 @@
 //! A reliable, connected queue pair.
 
 use std::ffi::c_int;
-use std::mem::offset_of;
+use std::mem::{self, offset_of};
 use std::sync::Arc;
 use std::{io, ptr};
 
@@ -148,7 +148,8 @@ impl QueuePair for Qp {
     unsafe fn post(&self, id: u64, is_signalled: bool, work: Work<'_>) -> io::Result<()> {
         let flag = |is_set: bool, flag: Flags| if is_set { flag.0 } else { 0 };
         let send_flags = flag(is_signalled, Flags::IBV_SEND_SIGNALED);
-        let mut request = ibv_send_wr { wr_id: id, send_flags, ..Default::default() };
+        // SAFETY: zero is valid for every field. The bindings' `default` does this in a call.
+        let mut request = ibv_send_wr { wr_id: id, send_flags, ..unsafe { mem::zeroed() } };
         match work {
             Work::Send { segments, immediate, is_inline } => {
                 request.opcode = ibv_wr_opcode::IBV_WR_SEND_WITH_IMM;

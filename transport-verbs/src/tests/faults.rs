@@ -164,7 +164,7 @@ fn a_malformed_message_fails_its_link_and_is_not_delivered() {
     timed(|| {
         let frame = immediate(Kind::Frame, 0);
         let messages = [
-            (32, 0),
+            (1, immediate(Kind::Note, 0)),
             (31, frame),
             (0, immediate(Kind::Piece, 0)),
             (32, immediate(Kind::Note, 0)),

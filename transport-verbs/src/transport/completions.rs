@@ -153,13 +153,11 @@ unsafe fn deliver<D: Device>(
     let (kind, credits) = wire::parse_immediate(done.immediate);
     // SAFETY: the caller's promise.
     match (link.outbox.credit(credits), kind, unsafe { inbox.message(slot, done.len) }) {
-        (true, Some(Kind::Frame), Some((header, payload))) => {
-            sink.frame(link.peer, header, payload)
-        }
-        (true, Some(Kind::Piece), Some((header, bytes))) => {
+        (true, Kind::Frame, Some((header, payload))) => sink.frame(link.peer, header, payload),
+        (true, Kind::Piece, Some((header, bytes))) => {
             sink.streamed(link.peer, StreamId(header[0]), bytes);
         }
-        (true, Some(Kind::Note), None) => return Ok(()),
+        (true, Kind::Note, None) if done.len == 0 => return Ok(()),
         _ => {
             link.wants_input = false;
             return Err(malformed());

@@ -11,6 +11,9 @@ use crate::device::{Device, QueuePair};
 use crate::outbox::{Outbox, Terms};
 use crate::resources::Pair;
 
+/// A queue pair's number has only 24 bits.
+const NO_LINK: (u32, PeerId) = (u32::MAX, PeerId(u32::MAX));
+
 /// The queue pair comes first, so that it is destroyed before the outbox lets go of any memory.
 pub(super) struct Link<D: Device> {
     pub(super) pair: Pair<D>,
@@ -37,6 +40,8 @@ pub(super) enum Phase {
 pub(super) struct Links<D: Device> {
     by_peer: Vec<Option<Box<Link<D>>>>,
     by_queue: FxHashMap<u32, PeerId>,
+    /// The latest entry found in `by_queue`, since completions come in runs.
+    latest: (u32, PeerId),
 }
 
 impl<D: Device> Link<D> {
@@ -63,7 +68,7 @@ impl<D: Device> Link<D> {
 
 impl<D: Device> Links<D> {
     pub(super) fn new() -> Self {
-        Self { by_peer: Vec::new(), by_queue: FxHashMap::default() }
+        Self { by_peer: Vec::new(), by_queue: FxHashMap::default(), latest: NO_LINK }
     }
 
     pub(super) fn insert(&mut self, link: Link<D>) {
@@ -76,6 +81,7 @@ impl<D: Device> Links<D> {
     pub(super) fn remove(&mut self, peer: PeerId) -> Option<Link<D>> {
         let link = self.by_peer.get_mut(peer.index())?.take()?;
         self.by_queue.remove(&link.pair.qp.number());
+        self.latest = NO_LINK;
         Some(*link)
     }
 
@@ -91,7 +97,10 @@ impl<D: Device> Links<D> {
 
     #[inline]
     pub(super) fn on_queue(&mut self, queue: u32) -> Option<&mut Link<D>> {
-        self.get(*self.by_queue.get(&queue)?)
+        if self.latest.0 != queue {
+            self.latest = (queue, *self.by_queue.get(&queue)?);
+        }
+        self.get(self.latest.1)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Link<D>> {
