@@ -36,13 +36,34 @@ impl<const SIZE: usize> Cells<SIZE> {
         unsafe { AtomicU64::from_ptr(self.address(offset, size_of::<u64>()).cast()) }
     }
 
+    /// Hints that the line at `offset` is about to be written.
+    #[inline]
+    pub(crate) fn claim(&self, offset: usize) {
+        crate::prefetch::for_writing(self.start.as_ptr().wrapping_add(offset));
+    }
+
     /// # Safety
     ///
     /// Nothing else reads or writes the destination during the call.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the destination is mapped, and the caller vouches that it is ours.
         unsafe { copy(bytes.as_ptr(), self.address(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// As [`Cells::write`], a word at a time. A wider load of words that were just stored would wait
+    /// for every earlier store, those to the other core included.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Cells::write`], and `offset` is a multiple of eight.
+    #[inline]
+    pub(crate) unsafe fn write_words<const N: usize>(&self, offset: usize, words: &[u64; N]) {
+        let to = self.address(offset, size_of_val(words)).cast::<u64>();
+        for (index, &word) in words.iter().enumerate() {
+            // SAFETY: the word is mapped and aligned, and the caller vouches that it is ours.
+            unsafe { to.add(index).write_volatile(word) }
+        }
     }
 
     /// # Safety

@@ -13,7 +13,7 @@ const JUST_PAST: std::ops::Range<usize> = 1..256;
 /// # Safety
 ///
 /// As for [`copy_nonoverlapping`].
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: every part lies within the `len` bytes that the caller vouches for.
     unsafe {

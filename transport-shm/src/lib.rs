@@ -16,6 +16,7 @@ mod copy;
 mod gifts;
 mod handshake;
 mod layout;
+mod prefetch;
 mod reads;
 mod regions;
 mod remains;

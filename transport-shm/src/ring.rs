@@ -22,6 +22,9 @@ pub(crate) const RING_SIZE: usize = LINES_AT + (RING_LINES + lines_for(MAX_PAYLO
 /// How many lines the consumer takes before it says so.
 const BATCH: u64 = RING_LINES as u64 / 4;
 
+/// How far ahead of a run of one-line records their lines are claimed.
+const LOOKAHEAD: u64 = 8;
+
 // The longest record fits however much of a batch the consumer is keeping quiet about.
 const _: () = assert!(lines_for(MAX_PAYLOAD) + BATCH as usize <= RING_LINES);
 
@@ -87,32 +90,53 @@ impl Producer {
     }
 
     /// Catches up with the consumer. A corrupt position makes no room.
+    #[cold]
     pub(crate) fn refresh(&mut self) {
         self.consumed = self.published().unwrap_or(self.consumed);
     }
 
     /// Whether a record with `len` bytes of payload can be pushed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room(&mut self, len: usize) -> bool {
         // The line after the record must be free too, since `push` may clear it.
         let next = self.written + lines_for(len) as u64;
-        if next - self.consumed >= RING_LINES as u64 {
+        if next + LOOKAHEAD - self.consumed >= RING_LINES as u64 {
             self.refresh();
         }
         len <= MAX_PAYLOAD && next - self.consumed < RING_LINES as u64
     }
 
-    /// Appends a record, if there is room.
+    /// Starts to take the next line from the consumer's core, which a push would have to wait for.
     #[inline]
+    pub(crate) fn expect_push(&self) {
+        self.cells.claim(offset(self.written));
+    }
+
+    /// Appends a record, if there is room.
+    #[inline(always)]
     pub(crate) fn push(&mut self, kind: u8, header: &Header, payload: &[u8]) -> bool {
+        // The same code twice, so that the copy for one line has no loops.
+        match lines_for(payload.len()) {
+            1 => self.push_lines(1, kind, header, payload),
+            _ => self.push_long(kind, header, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn push_long(&mut self, kind: u8, header: &Header, payload: &[u8]) -> bool {
+        self.push_lines(lines_for(payload.len()) as u64, kind, header, payload)
+    }
+
+    #[inline(always)]
+    fn push_lines(&mut self, lines: u64, kind: u8, header: &Header, payload: &[u8]) -> bool {
         if !self.has_room(payload.len()) {
             return false;
         }
         let (position, at) = (self.written, offset(self.written));
-        self.written += lines_for(payload.len()) as u64;
+        self.written += lines;
         self.is_unstamped[slot(position)] = false;
-        for line in position + 1..self.written {
-            self.is_unstamped[slot(line)] = true;
+        for line in 1..lines {
+            self.is_unstamped[slot(position + line)] = true;
         }
         // The consumer looks there next, and must not take an old payload for a stamp.
         if self.is_unstamped[slot(self.written)] {
@@ -122,11 +146,22 @@ impl Producer {
         // SAFETY: the consumer has left these lines, and reads only the stamp until that is set.
         unsafe {
             self.cells.write(at + PAYLOAD_AT, payload);
-            self.cells.write(at + HEADER_AT, bytemuck::bytes_of(header));
+            self.cells.write_words(at + HEADER_AT, header);
         }
         // Release: pairs with `Consumer::stamp`.
         self.cells.word(at).store(stamp(position, kind, payload.len()), Release);
+        self.claim_ahead(lines);
         true
+    }
+
+    /// Takes as many free lines from the consumer's core as were just used, so that later pushes
+    /// find them here. The lines that it may be watching are left alone.
+    #[inline]
+    fn claim_ahead(&self, lines: u64) {
+        let first = self.written + if lines == 1 { LOOKAHEAD } else { 1 };
+        if first + lines <= self.consumed + RING_LINES as u64 {
+            (0..lines).for_each(|line| self.cells.claim(offset(first + line)));
+        }
     }
 }
 
@@ -161,6 +196,16 @@ impl Consumer {
         &mut self,
         visit: impl FnOnce(Record<'_>) -> R,
     ) -> Result<Option<R>, Corrupt> {
+        let Some(record) = self.peek()? else { return Ok(None) };
+        let len = record.payload.len();
+        let result = visit(record);
+        self.skip(len);
+        Ok(Some(result))
+    }
+
+    /// The next record, if there is one.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Result<Option<Record<'_>>, Corrupt> {
         let Some(stamp) = self.stamp() else { return Ok(None) };
         let (kind, len) = ((stamp >> 16) as u8, usize::from(stamp as u16));
         if len > MAX_PAYLOAD {
@@ -169,9 +214,13 @@ impl Consumer {
         // SAFETY: the producer leaves a stamped record alone until we publish a later position.
         let body = unsafe { self.cells.read(offset(self.position) + HEADER_AT, HEADER + len) };
         let (header, payload) = body.split_at(HEADER);
-        let result = visit(Record { kind, header: bytemuck::pod_read_unaligned(header), payload });
+        Ok(Some(Record { kind, header: bytemuck::pod_read_unaligned(header), payload }))
+    }
+
+    /// Moves past the record that [`Consumer::peek`] showed, whose payload had this length.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, len: usize) {
         self.position += lines_for(len) as u64;
-        Ok(Some(result))
     }
 
     /// Whether the producer is owed a [`Consumer::publish`].

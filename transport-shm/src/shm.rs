@@ -133,7 +133,7 @@ impl Shm {
 }
 
 impl Transport for Shm {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
         let Some(channel) = self.roster.open(peer) else { return false };
         let is_sent = channel.push(kind::FRAME, header, payload);
@@ -182,6 +182,11 @@ impl Transport for Shm {
             }
         }
         progressed
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self, peer: PeerId, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+        self.roster.get(peer).is_some_and(|channel| channel.take_frame(take))
     }
 
     fn check(&mut self, _: &mut impl Sink) {

@@ -78,7 +78,7 @@ impl Notifier {
     }
 
     /// Follows each change. Returns the knocker to use, if the watcher asked for a knock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn changed(&mut self) -> Option<usize> {
         if self.fences_left == 0 {
             barrier::light();

@@ -32,6 +32,7 @@ impl<'a> Arrivals<'a> {
         Self { core, awaited, catcher: None }
     }
 
+    #[inline(never)]
     fn uncaught(&mut self, peer: PeerId, header: &Header, payload: &[u8]) {
         let core = &mut *self.core;
         if !core.is_listening_to(peer) {
@@ -71,7 +72,7 @@ impl Sink for Arrivals<'_> {
         self.core.link_opened(peer, limits);
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self, peer: PeerId, header: &Header, payload: &[u8]) {
         let catcher = self.catcher.as_mut();
         if !catcher.is_some_and(|catcher| catcher.catch(self.core, peer, header, payload)) {

@@ -44,6 +44,16 @@ pub(crate) struct Window {
     low_water: usize,
 }
 
+impl Window {
+    /// Spends credit, unless that would call for a frame to the peer.
+    #[inline]
+    pub(crate) fn spend_quietly(&mut self, cost: usize) -> bool {
+        let is_enough = self.credit >= self.low_water + cost && self.low_water > 0;
+        self.credit -= if is_enough { cost } else { 0 };
+        is_enough
+    }
+}
+
 /// Where an engine's budget is. The three parts add up to the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BudgetUse {
@@ -96,6 +106,20 @@ impl Core {
             self.top_up(source);
         }
         Some(cost)
+    }
+
+    /// Accounts for an unasked payload that is never stored. Says whether its sender had the credit.
+    #[inline(always)]
+    pub(crate) fn pass_through(&mut self, source: PeerId, len: usize) -> bool {
+        let Some(peer) = self.peers.get_mut(source) else { return false };
+        let Some(credit) = peer.window.credit.checked_sub(cost(len)) else { return false };
+        peer.window.credit = credit;
+        peer.counters.received(len);
+        self.budget.free += cost(len);
+        if credit < peer.window.low_water {
+            self.top_up(source);
+        }
+        true
     }
 
     #[inline]

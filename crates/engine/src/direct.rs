@@ -10,7 +10,10 @@ use crate::message::Stage;
 use crate::output::introduce_type;
 use crate::peer::Link;
 use crate::transport::{Header, Transport, Urgency};
-use crate::{Address, Arrived, Engine, Envelope, Fault, Filter, PeerId, SendMode, wire};
+use crate::{Address, Arrived, Engine, Envelope, Fault, Filter, PeerId, SendMode, Tag, wire};
+
+/// Receives that find their message ready leave every so many to a poll, which serves other peers.
+const POLL_EVERY: u8 = 32;
 
 /// What came of [`Engine::receive_direct`].
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +31,23 @@ pub(crate) struct Catcher<'a> {
     filter: &'a Filter,
     element: &'static TypeInfo,
     into: &'a mut [u8],
-    outcome: Option<Direct>,
+    // Kept as single words: copying a larger value that was just written stalls the processor.
+    progress: Catch,
+    source: PeerId,
+    tag: Tag,
+    len: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Catch {
+    Waiting,
+    Caught,
+    Missed,
 }
 
 impl Catcher<'_> {
     /// Says whether it took the frame. If not, nothing has changed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn catch(
         &mut self,
         core: &mut Core,
@@ -42,37 +56,50 @@ impl Catcher<'_> {
         payload: &[u8],
     ) -> bool {
         let Some(envelope) = wire::as_whole(header, payload.len()) else { return false };
-        let fits = self.outcome.is_none()
+        let fits = self.progress == Catch::Waiting
             && self.filter.accepts(source, &envelope)
             && envelope.fingerprint == self.element.fingerprint
             && payload.len() <= self.into.len()
             && (core.posted.is_empty()
                 || core.posted.first_for(&Arrived { source, envelope, order: 0 }).is_none());
-        let Some(charge) = fits.then(|| core.charge(source, payload.len())).flatten() else {
+        if !fits || !core.pass_through(source, payload.len()) {
             return false;
-        };
-        core.refund(charge);
-        self.into[..payload.len()].copy_from_slice(payload);
-        self.outcome = Some(Direct::Received(core.arrive(source, envelope)));
+        }
+        copy_short(&mut self.into[..payload.len()], payload);
+        (self.progress, self.source, self.tag, self.len) =
+            (Catch::Caught, source, envelope.tag, envelope.len);
         true
     }
 
     /// Notes a message that goes the long way, which no later one may overtake.
     pub(crate) fn saw(&mut self, source: PeerId, envelope: &Envelope) {
-        if self.filter.accepts(source, envelope) {
-            self.outcome.get_or_insert(Direct::NeedsRequest);
+        if self.progress == Catch::Waiting && self.filter.accepts(source, envelope) {
+            self.progress = Catch::Missed;
         }
     }
 
     #[inline]
     pub(crate) fn is_satisfied(&self) -> bool {
-        self.outcome.is_some()
+        self.progress != Catch::Waiting
+    }
+}
+
+/// Spares the commonest short messages the call to `memcpy`.
+#[inline(always)]
+fn copy_short(to: &mut [u8], from: &[u8]) {
+    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
+        (Some(&first), Some(&last)) if from.len() <= 16 => {
+            to.first_chunk_mut().into_iter().for_each(|to| *to = first);
+            to.last_chunk_mut().into_iter().for_each(|to| *to = last);
+        }
+        _ if from.is_empty() => {}
+        _ => to.copy_from_slice(from),
     }
 }
 
 impl<T: Transport> Engine<T> {
     /// Sends a message that fits one frame, if nothing is ahead of it. Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn send_direct(&mut self, to: &Address, bytes: &[u8], urgency: Urgency) -> bool {
         let Some(peer) = self.core.peers.get_mut(to.peer) else { return false };
         let cost = cost(bytes.len());
@@ -96,8 +123,53 @@ impl<T: Transport> Engine<T> {
         sent
     }
 
+    /// Receives the next frame from a named source, if it is ready and is the whole of a message
+    /// that fits. This never leaves the engine anything to do.
+    #[inline(always)]
+    pub fn receive_ready(
+        &mut self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+    ) -> Option<Arrived> {
+        let Self { transport, core } = self;
+        let source = filter.source?;
+        core.ready_streak = core.ready_streak.wrapping_add(1);
+        let is_alone = core.unfinished == 0
+            && !core.is_leaving
+            && !core.ready_streak.is_multiple_of(POLL_EVERY);
+        if !is_alone || core.waiting.first_for(filter).is_some() {
+            return None;
+        }
+        let peer = core.peers.get_mut(source)?;
+        let (mut tag, mut len) = (Tag(0), 0);
+        let (context, fingerprint) = (filter.context, element.fingerprint);
+        let is_taken = transport.take_frame(
+            source,
+            #[inline(always)]
+            |header, payload| {
+                (tag, len) = (filter.tag.unwrap_or(wire::tag(header)), payload.len());
+                let wanted = wire::whole(&Envelope { context, tag, fingerprint, len });
+                let differences =
+                    (0..wanted.len()).fold(0, |all, at| all | header[at] ^ wanted[at]);
+                if differences != 0 || len > into.len() || !peer.window.spend_quietly(cost(len)) {
+                    return false;
+                }
+                copy_short(&mut into[..len], payload);
+                true
+            },
+        );
+        if !is_taken {
+            return None;
+        }
+        peer.counters.received(len);
+        core.budget.free += cost(len);
+        let envelope = Envelope { context, tag, fingerprint, len };
+        Some(Arrived { source, envelope, order: core.clock })
+    }
+
     /// Polls once on behalf of a receive that comes behind all that are posted.
-    #[inline]
+    #[inline(always)]
     pub fn receive_direct(
         &mut self,
         filter: &Filter,
@@ -108,12 +180,23 @@ impl<T: Transport> Engine<T> {
             return Direct::NeedsRequest;
         }
         self.core.notices.was_polled = true;
-        let catcher = Some(Catcher { filter, element, into, outcome: None });
+        let (progress, source, tag) = (Catch::Waiting, PeerId(0), Tag(0));
+        let catcher = Some(Catcher { filter, element, into, progress, source, tag, len: 0 });
         let mut arrivals = Arrivals { core: &mut self.core, awaited: None, catcher };
         let arrived = self.transport.poll(&mut arrivals);
-        let outcome = arrivals.catcher.and_then(|catcher| catcher.outcome);
+        let Some(Catcher { progress, source, tag, len, .. }) = arrivals.catcher else {
+            return Direct::NeedsRequest;
+        };
         let moved = self.pump() | arrived;
-        outcome.unwrap_or(Direct::Nothing(moved))
+        match progress {
+            Catch::Waiting => Direct::Nothing(moved),
+            Catch::Missed => Direct::NeedsRequest,
+            Catch::Caught => {
+                let (context, fingerprint) = (filter.context, element.fingerprint);
+                let envelope = Envelope { context, tag, fingerprint, len };
+                Direct::Received(Arrived { source, envelope, order: self.core.clock })
+            }
+        }
     }
 
     /// Sends without waiting, or does nothing and returns `false`. A message too large for a frame is

@@ -69,6 +69,7 @@ pub(crate) struct Core {
     pub(crate) waiting: Waiting,
     /// Numbers arrivals and receives.
     pub(crate) clock: u64,
+    pub(crate) ready_streak: u8,
     pub(crate) unfinished: usize,
     pub(crate) stuck_sends: usize,
     pub(crate) reads: usize,
@@ -110,6 +111,7 @@ impl<T: Transport> Engine<T> {
             posted: Posted::default(),
             waiting: Waiting::default(),
             clock: 0,
+            ready_streak: 0,
             unfinished: 0,
             stuck_sends: 0,
             reads: 0,

@@ -13,7 +13,11 @@ const ALIGN: usize = 8;
 /// How much space a payload takes.
 #[inline]
 pub(crate) fn footprint(len: usize) -> usize {
-    if len <= LARGEST_REUSED { len.max(SMALLEST).next_power_of_two() } else { len }
+    match len {
+        0..=SMALLEST => SMALLEST,
+        _ if len <= LARGEST_REUSED => len.next_power_of_two(),
+        _ => len,
+    }
 }
 
 #[derive(Debug, Default)]

@@ -84,6 +84,12 @@ pub trait Transport {
     /// [`Transport::check`] to consume, since another thread may be asleep on it.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
+    /// Shows `take` the next frame from `peer`, if one is ready and looking costs next to nothing.
+    /// The frame is consumed if `take` returns `true`, which this then returns too.
+    fn take_frame(&mut self, _peer: PeerId, _take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+        false
+    }
+
     /// Does what is too slow for every poll: consumes wake-up signals, notices dead links, and lets
     /// go of retired regions. Called after every sleep, and every millisecond or so of spinning.
     fn check(&mut self, sink: &mut impl Sink);

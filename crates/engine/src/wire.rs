@@ -154,10 +154,15 @@ fn message_header(kind: u8, envelope: &Envelope) -> Header {
 }
 
 #[inline]
+pub(crate) fn tag(header: &Header) -> Tag {
+    Tag((header[0] >> 32) as u32)
+}
+
+#[inline]
 fn envelope(header: &Header) -> Option<Envelope> {
     Some(Envelope {
         context: Context(header[1]),
-        tag: Tag((header[0] >> 32) as u32),
+        tag: tag(header),
         fingerprint: Fingerprint(header[2]),
         // No slice is longer, and sums of such lengths with small overheads cannot overflow.
         len: isize::try_from(header[3]).ok()?.cast_unsigned(),

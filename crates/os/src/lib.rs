@@ -4,5 +4,6 @@
 
 pub mod descriptor;
 pub mod exit;
+pub mod lock;
 pub mod process;
 pub mod socket;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use pinwire_engine::transport::Urgency;
 use pinwire_memory::{Payload, bytes_of, lend};
 
 use crate::request::give_nothing;
@@ -66,7 +65,7 @@ impl<'a, K> Exchange<'a, K> {
             return receive();
         };
         let bytes = bytes_of(outgoing);
-        if group.driver().with(|engine| engine.send_direct(&sending.to, bytes, Urgency::Now)) {
+        if group.driver().send_direct(&sending.to, bytes) {
             return receive();
         }
         lend(bytes, |lent| {

@@ -54,6 +54,20 @@ impl Group {
         into: &mut [u8],
         timeout: Option<Duration>,
     ) -> Result<Arrived> {
+        match self.driver().receive_ready(filter, element, into) {
+            Some(arrived) => Ok(arrived),
+            None => self.await_bytes(filter, element, into, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn await_bytes(
+        &self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+        timeout: Option<Duration>,
+    ) -> Result<Arrived> {
         let mut patience = Patience::new(timeout);
         let direct = self.driver().wait_briefly(&mut patience, |engine| {
             match engine.receive_direct(filter, element, into) {

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, SendMode, Tag};
 use pinwire_memory::{Payload, TypeInfo, bytes_of, lend};
 use serde::Serialize;
@@ -44,8 +43,7 @@ impl Group {
     /// A blocking send of borrowed bytes.
     #[inline]
     pub(crate) fn send_bytes(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
-        let is_sent = !sending.mode.synchronous
-            && self.driver().with(|engine| engine.send_direct(&sending.to, bytes, Urgency::Now));
+        let is_sent = !sending.mode.synchronous && self.driver().send_direct(&sending.to, bytes);
         if is_sent { Ok(()) } else { self.send_on_loan(sending, bytes) }
     }
 

@@ -2,13 +2,13 @@
 
 use std::mem;
 
-use pinwire_engine::transport::{ReadId, RemoteKey, Sink};
+use pinwire_engine::transport::{Header, ReadId, RemoteKey, Sink};
 use pinwire_memory::{RegionId, Span};
 
 use super::{Channel, Commons, LIMITS, State};
 use crate::layout::kind;
 use crate::reads::Read;
-use crate::ring::Corrupt;
+use crate::ring::{Corrupt, Record};
 use crate::waker::Waker;
 use crate::{barrier, corrupt};
 
@@ -19,6 +19,10 @@ impl Channel {
     /// Says whether anything happened.
     #[inline]
     pub(crate) fn poll(&mut self, sink: &mut impl Sink, commons: &mut Commons) -> bool {
+        // An answer often follows, and its line can be on its way while the message is handled.
+        if !self.has_chores {
+            self.output.expect_push();
+        }
         let mut progressed = self.has_chores && self.do_chores(sink);
         if self.has_ended() {
             return true;
@@ -37,6 +41,22 @@ impl Channel {
             }
         }
         progressed
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_frame(&mut self, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+        let record = if self.has_chores { None } else { self.input.peek().ok().flatten() };
+        let Some(Record { kind: kind::FRAME, header, payload }) = record else { return false };
+        let len = payload.len();
+        if !take(&header, payload) {
+            return false;
+        }
+        self.input.skip(len);
+        self.is_active = true;
+        if self.input.has_batch() {
+            self.acknowledge(kind::FRAME);
+        }
+        true
     }
 
     fn acknowledge(&mut self, kind: u8) {

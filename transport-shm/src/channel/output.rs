@@ -16,7 +16,7 @@ const FEWEST_PIECES: usize = 4;
 const SMALLEST_PIECE: usize = 8 << 10;
 
 impl Channel {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, kind: u8, header: &Header, payload: &[u8]) -> bool {
         if !self.output.push(kind, header, payload) {
             self.await_room();

@@ -83,7 +83,7 @@ impl<T: Transport> Shared<T> {
                 break;
             }
             // A held lock means that a caller is there, and waiting for it would slow that caller.
-            if let Some(state) = self.try_lock() {
+            if let Some(state) = self.state.lock_if_free() {
                 return state;
             }
         }

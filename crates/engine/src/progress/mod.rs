@@ -2,7 +2,7 @@
 //!
 //! The engine sits behind one lock, which is never held while sleeping or running the program's
 //! code. Whoever waits, polls. At most one thread, the sleeper, sleeps on the transports'
-//! descriptors; others follow it on a condition variable. The helper thread stands in when no caller
+//! descriptors; others park until it has news. The helper thread stands in when no caller
 //! is there.
 
 mod alarm;
@@ -12,12 +12,14 @@ mod wait;
 
 use std::os::fd::OwnedFd;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
+use pinwire_memory::TypeInfo;
+use pinwire_os::lock::BiasedLock;
 use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::alarm::Alarm;
@@ -25,8 +27,8 @@ use self::alarm::Alarms;
 use self::helper::Nap;
 use self::sleep::Sleeper;
 pub use self::wait::{Patience, Step};
-use crate::transport::Transport;
-use crate::{Departure, Engine, Fault, PeerId};
+use crate::transport::{Transport, Urgency};
+use crate::{Address, Arrived, Departure, Engine, Fault, Filter, PeerId};
 
 /// Whether a waiting caller spins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +56,7 @@ pub struct Policy {
 pub struct Driver<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
-    state: Mutex<State<T>>,
-    /// How many threads want the lock, for which a spinning holder gives way.
-    contenders: AtomicUsize,
-    /// Whether the engine had output when the lock was last released.
-    has_output: AtomicBool,
-    followers: Condvar,
+    state: BiasedLock<State<T>>,
     /// Wakes the sleeper.
     bell: OwnedFd,
     descriptors: Vec<OwnedFd>,
@@ -74,7 +71,7 @@ struct State<T> {
     engine: Engine<T>,
     sleeper: Option<Sleeper>,
     bell_is_rung: bool,
-    followers: usize,
+    followers: Vec<Thread>,
     /// Whether a caller has left work unfinished since the helper last looked.
     was_busy: bool,
     nap: Nap,
@@ -82,7 +79,7 @@ struct State<T> {
     is_stopped: bool,
 }
 
-type Guard<'a, T> = MutexGuard<'a, State<T>>;
+type Guard<'a, T> = pinwire_os::lock::Guard<'a, State<T>>;
 
 impl<T: Transport + Send + 'static> Driver<T> {
     /// Starts the helper thread. `dial` is called once for each peer that needs a link, outside the
@@ -97,17 +94,14 @@ impl<T: Transport + Send + 'static> Driver<T> {
             engine,
             sleeper: None,
             bell_is_rung: false,
-            followers: 0,
+            followers: Vec::new(),
             was_busy: false,
             nap: Nap::None,
             alarms: Alarms::default(),
             is_stopped: false,
         };
         let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            contenders: AtomicUsize::new(0),
-            has_output: AtomicBool::new(false),
-            followers: Condvar::new(),
+            state: BiasedLock::new(state),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             descriptors,
             policy,
@@ -125,12 +119,34 @@ impl<T: Transport + Send + 'static> Driver<T> {
 
 impl<T: Transport> Driver<T> {
     /// Runs `action`, which must not block or run the program's code, under the lock.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, action: impl FnOnce(&mut Engine<T>) -> R) -> R {
         let mut state = self.0.lock();
         let result = action(&mut state.engine);
         self.0.unlock(state);
         result
+    }
+
+    /// See [`Engine::send_direct`].
+    #[inline(always)]
+    pub fn send_direct(&self, to: &Address, bytes: &[u8]) -> bool {
+        let mut state = self.0.lock();
+        let is_sent = state.engine.send_direct(to, bytes, Urgency::Now);
+        if state.engine.transport.has_output() {
+            self.0.unlock(state);
+        }
+        is_sent
+    }
+
+    /// See [`Engine::receive_ready`].
+    #[inline(always)]
+    pub fn receive_ready(
+        &self,
+        filter: &Filter,
+        element: &'static TypeInfo,
+        into: &mut [u8],
+    ) -> Option<Arrived> {
+        self.0.lock().engine.receive_ready(filter, element, into)
     }
 
     /// Lets `action` attach links, and has the engine take them up.
@@ -147,13 +163,6 @@ impl<T: Transport> Driver<T> {
     /// See [`Engine::peer_gone`].
     pub fn peer_gone(&self, peer: PeerId, departure: Departure) {
         self.with(|engine| engine.peer_gone(peer, departure));
-    }
-
-    /// Whether this thread's last call may have left output behind. Takes no lock.
-    #[inline]
-    pub fn has_output(&self) -> bool {
-        // Relaxed: a thread sees its own store, and the helper covers any other's output.
-        self.0.has_output.load(Ordering::Relaxed)
     }
 
     /// How threads wait.
@@ -202,54 +211,43 @@ impl<T: Transport> Driver<T> {
 }
 
 impl<T: Transport> Shared<T> {
-    #[inline]
-    fn try_lock(&self) -> Option<Guard<'_, T>> {
-        match self.state.try_lock() {
-            Ok(state) => Some(state),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Guard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.contend())
-    }
-
-    #[cold]
-    fn contend(&self) -> Guard<'_, T> {
-        // Relaxed: a hint. The mutex orders the data.
-        self.contenders.fetch_add(1, Ordering::Relaxed);
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.contenders.fetch_sub(1, Ordering::Relaxed);
-        state
+        self.state.lock()
     }
 
     /// Releases the lock, and tells whoever must know what happened under it.
-    #[inline]
+    #[inline(always)]
     fn unlock(&self, mut state: Guard<'_, T>) {
         let has_output = state.engine.has_output();
-        self.has_output.store(has_output, Ordering::Relaxed);
         let has_news = mem::take(&mut state.engine.core.notices.has_news);
-        if has_output || has_news || state.engine.core.unfinished > 0 || state.has_callouts() {
-            self.hand_over(state, has_output, has_news);
+        let is_busy = has_output | (state.engine.core.unfinished > 0);
+        if is_busy | has_news | state.has_callouts() {
+            state.was_busy |= is_busy;
+            let is_helper_needed = is_busy && state.nap == Nap::Long || state.has_idle_tasks();
+            if is_helper_needed || state.has_listeners() || state.has_callouts() {
+                self.hand_over(state, has_output, has_news, is_helper_needed);
+            }
         }
     }
 
-    fn hand_over(&self, mut state: Guard<'_, T>, has_output: bool, has_news: bool) {
+    #[cold]
+    fn hand_over(
+        &self,
+        mut state: Guard<'_, T>,
+        has_output: bool,
+        has_news: bool,
+        needs_helper: bool,
+    ) {
         if has_output || has_news && state.sleeper == Some(Sleeper::Caller) {
             self.ring(&mut state);
         }
-        if has_news && state.followers > 0 {
-            self.followers.notify_all();
+        if has_news {
+            state.wake_followers();
         }
-        let is_busy = has_output || state.engine.core.unfinished > 0;
-        state.was_busy |= is_busy;
-        let needs_helper = match state.nap {
-            Nap::None => false,
-            _ if state.has_idle_tasks() && state.sleeper.is_none() => true,
-            nap => is_busy && nap == Nap::Long,
-        };
+        // While a caller sleeps on the descriptors, the helper need only come back soon.
+        let needs_helper = needs_helper
+            && (state.nap == Nap::Long || state.nap == Nap::Short && state.sleeper.is_none());
         if needs_helper {
             state.nap = Nap::None;
         }
@@ -285,7 +283,13 @@ impl<T> State<T> {
         !notices.wakers.is_empty() || !notices.dials.is_empty()
     }
 
+    #[inline]
+    fn has_listeners(&self) -> bool {
+        self.sleeper.is_some() || !self.followers.is_empty()
+    }
+
     /// Whether a future waits for the engine, and so cannot poll it.
+    #[inline]
     fn has_idle_tasks(&self) -> bool {
         self.engine.core.notices.wakers_held > 0
     }

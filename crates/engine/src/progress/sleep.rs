@@ -1,7 +1,7 @@
 //! Sleeps until the engine has something to do.
 
 use std::os::fd::AsFd;
-use std::sync::PoisonError;
+use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -31,10 +31,12 @@ impl<T: Transport> Shared<T> {
     ) -> Guard<'a, T> {
         let limit = limit.min(LONGEST_SLEEP);
         if state.sleeper.is_some() {
-            state.followers += 1;
-            let woken = self.followers.wait_timeout(state, limit);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
-            state.followers -= 1;
+            let me = thread::current();
+            state.followers.push(me.clone());
+            drop(state);
+            thread::park_timeout(limit);
+            state = self.lock();
+            state.followers.retain(|follower| follower.id() != me.id());
             return state;
         }
         if state.engine.transport.arm() {
@@ -49,10 +51,8 @@ impl<T: Transport> Shared<T> {
             }
         }
         state.engine.check();
-        if state.followers > 0 {
-            // One of them must take over, should this thread not come back.
-            self.followers.notify_all();
-        }
+        // One of them must take over, should this thread not come back.
+        state.wake_followers();
         state
     }
 
@@ -75,6 +75,10 @@ impl<T: Transport> Shared<T> {
 }
 
 impl<T: Transport> State<T> {
+    pub(super) fn wake_followers(&mut self) {
+        self.followers.drain(..).for_each(|follower| follower.unpark());
+    }
+
     /// Checks the transport, unless that would take the signal that a sleeper is waiting for.
     pub(super) fn check(&mut self) {
         if self.sleeper.is_none() {

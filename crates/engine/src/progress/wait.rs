@@ -1,11 +1,10 @@
 //! How a caller waits: it spins, then yields, then sleeps.
 
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::sleep::Sleeper;
-use super::{Driver, Guard, Shared, Spin};
+use super::{Driver, Guard, Shared, Spin, State};
 use crate::Engine;
 use crate::transport::Transport;
 
@@ -53,6 +52,13 @@ impl Patience {
     }
 }
 
+/// The polls between two looks at the clock.
+struct Spell {
+    polls_left: u32,
+    has_worked: bool,
+    is_long: bool,
+}
+
 /// What a waiter does next.
 enum Pace {
     Spin,
@@ -67,7 +73,7 @@ impl<T: Transport> Driver<T> {
     ///
     /// `step` is told when the wait has stopped being brief. `report` is called once, outside the
     /// lock, if the wait lasts long.
-    #[inline]
+    #[inline(always)]
     pub fn wait<R>(
         &self,
         patience: &mut Patience,
@@ -78,7 +84,7 @@ impl<T: Transport> Driver<T> {
     }
 
     /// As [`Driver::wait`], but also returns `None` where that would sleep or report.
-    #[inline]
+    #[inline(always)]
     pub fn wait_briefly<R>(
         &self,
         patience: &mut Patience,
@@ -89,7 +95,7 @@ impl<T: Transport> Driver<T> {
 }
 
 impl<T: Transport> Shared<T> {
-    #[inline]
+    #[inline(always)]
     fn wait<R>(
         &self,
         patience: &mut Patience,
@@ -97,40 +103,61 @@ impl<T: Transport> Shared<T> {
         mut step: impl FnMut(&mut Engine<T>, bool) -> Step<R>,
     ) -> Option<R> {
         let mut state = self.lock();
-        let mut polls_left = if self.policy.spin == Spin::Never { 1 } else { POLLS_PER_LOOK };
-        let (mut has_worked, mut is_long) = (false, false);
-        let result = loop {
-            let moved = match step(&mut state.engine, is_long) {
-                Step::Ready(result) => break Some(result),
-                Step::Pending(moved) => moved,
-            };
-            has_worked |= moved;
-            // Relaxed: a hint. The mutex orders the data.
-            let must_pause = self.contenders.load(Ordering::Relaxed) > 0 || state.has_callouts();
-            polls_left -= 1;
-            if polls_left > 0 && !must_pause {
-                hint::spin_loop();
-                continue;
+        let polls_left = if self.policy.spin == Spin::Never { 1 } else { POLLS_PER_LOOK };
+        let mut spell = Spell { polls_left, has_worked: false, is_long: false };
+        loop {
+            match step(&mut state.engine, spell.is_long) {
+                Step::Ready(result) => {
+                    self.unlock(state);
+                    return Some(result);
+                }
+                Step::Pending(moved) => spell.has_worked |= moved,
             }
-            let pace = self.pace(&mut state, patience, std::mem::take(&mut has_worked));
-            polls_left = if matches!(pace, Pace::Spin) { POLLS_PER_LOOK } else { 1 };
-            let was_long = is_long;
-            is_long |= !matches!(pace, Pace::Spin) || self.policy.spin == Spin::Always;
-            state = match (pace, report) {
-                (Pace::GiveUp, _) | (Pace::Sleep(_) | Pace::Report, None) => break None,
-                (Pace::Report, Some(report)) => {
-                    patience.is_reported = true;
-                    self.unlocked(state, report)
-                }
-                (Pace::Spin, _) if !must_pause && !state.has_unsaid_news() => state,
-                (Pace::Sleep(limit), _) if was_long && !state.has_unsaid_news() => {
-                    self.sleep(state, Sleeper::Caller, limit)
-                }
-                _ => self.unlocked(state, &thread::yield_now),
-            };
+            spell.polls_left -= 1;
+            if spell.polls_left == 0 || self.must_pause(&state) {
+                state = self.pause(state, &mut spell, patience, report)?;
+            } else {
+                hint::spin_loop();
+            }
+        }
+    }
+
+    #[inline]
+    fn must_pause(&self, state: &State<T>) -> bool {
+        self.state.is_contended() || state.has_callouts()
+    }
+
+    /// Comes between two spells of polling. Returns `None`, unlocked, if the wait is over.
+    #[cold]
+    fn pause<'a>(
+        &'a self,
+        mut state: Guard<'a, T>,
+        spell: &mut Spell,
+        patience: &mut Patience,
+        report: Option<&dyn Fn()>,
+    ) -> Option<Guard<'a, T>> {
+        let pace = self.pace(&mut state, patience, spell.has_worked);
+        let (was_long, spins) = (spell.is_long, matches!(pace, Pace::Spin));
+        *spell = Spell {
+            polls_left: if spins { POLLS_PER_LOOK } else { 1 },
+            has_worked: false,
+            is_long: was_long || !spins || self.policy.spin == Spin::Always,
         };
-        self.unlock(state);
-        result
+        Some(match (pace, report) {
+            (Pace::GiveUp, _) | (Pace::Sleep(_) | Pace::Report, None) => {
+                self.unlock(state);
+                return None;
+            }
+            (Pace::Report, Some(report)) => {
+                patience.is_reported = true;
+                self.unlocked(state, report)
+            }
+            (Pace::Spin, _) if !self.must_pause(&state) && !state.has_unsaid_news() => state,
+            (Pace::Sleep(limit), _) if was_long && !state.has_unsaid_news() => {
+                self.sleep(state, Sleeper::Caller, limit)
+            }
+            _ => self.unlocked(state, &thread::yield_now),
+        })
     }
 
     #[cold]
@@ -143,7 +170,7 @@ impl<T: Transport> Shared<T> {
     /// Takes the lock behind any thread that already wants it, which a bare mutex would not do.
     pub(super) fn lock_last(&self) -> Guard<'_, T> {
         for _ in 0..POLLS_PER_LOOK {
-            if self.contenders.load(Ordering::Relaxed) == 0 {
+            if !self.state.is_contended() {
                 break;
             }
             thread::yield_now();
@@ -185,10 +212,9 @@ impl<T: Transport> Shared<T> {
     }
 }
 
-impl<T> super::State<T> {
+impl<T> State<T> {
     /// Whether other threads or wakers are yet to hear of something.
     pub(super) fn has_unsaid_news(&self) -> bool {
-        let has_listeners = self.sleeper.is_some() || self.followers > 0;
-        self.engine.core.notices.has_news && has_listeners || self.has_callouts()
+        self.engine.core.notices.has_news && self.has_listeners() || self.has_callouts()
     }
 }

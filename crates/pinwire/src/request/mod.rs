@@ -97,14 +97,12 @@ impl<T> Request<T> {
         let urgency = if finish.keeps_buffer { Urgency::Soon } else { Urgency::Now };
         let started = group.driver().with(|engine| {
             match may_go_direct && engine.send_direct(&to, &payload, urgency) {
-                true => Err(payload),
+                true => Err((payload, engine.has_output())),
                 false => Ok(engine.start_send(to, payload, mode)),
             }
         });
         Self(match started {
-            Err(payload) => {
-                State::Sent(payload, finish, group.driver().has_output().then(|| group.clone()))
-            }
+            Err((payload, is_held)) => State::Sent(payload, finish, is_held.then(|| group.clone())),
             Ok(id) => {
                 let flight =
                     Flight::new(group, Op::Send(id), errand, timeout, !finish.keeps_buffer);
@@ -194,7 +192,7 @@ impl<T> Request<T> {
 
 #[inline]
 fn flush(group: Option<Group>) {
-    if let Some(group) = group.filter(|group| group.driver().has_output()) {
+    if let Some(group) = group {
         group.driver().with(Engine::flush);
     }
 }

@@ -133,7 +133,7 @@ impl Fabric {
 }
 
 impl transport::Transport for Fabric {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
         route!(self, peer, |transport| transport.send(peer, header, payload, urgency), false)
     }
@@ -147,6 +147,12 @@ impl transport::Transport for Fabric {
         let mut has_moved = false;
         each!(&mut, self, |transport| has_moved |= transport.poll(sink));
         has_moved
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self, peer: PeerId, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+        // Only shared memory can look without a system call or a shared queue.
+        self.shm.take_frame(peer, take)
     }
 
     fn check(&mut self, sink: &mut impl Sink) {

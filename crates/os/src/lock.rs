@@ -1,0 +1,249 @@
+//! A lock that costs its one busy thread no atomic read-modify-write.
+//!
+//! Such an instruction waits for every earlier store, so around a send it would wait for the message
+//! to reach the other core. The thread that first takes the lock many times running becomes its
+//! favourite, and from then on enters by a plain store and load. Any other thread takes a mutex,
+//! withdraws the favour, and has the kernel make the fence that the favourite left out.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::thread;
+use std::time::Duration;
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+/// About as many uses of the mutex as one withdrawal costs.
+const STREAK_FOR_FAVOUR: u32 = 256;
+const YIELDS_BEFORE_SLEEPING: u32 = 64;
+const NOBODY: u64 = u64::MAX;
+
+/// Guards a `T`, as a mutex does. A panic does not poison it.
+pub struct BiasedLock<T> {
+    /// The favourite's number while it may enter without the mutex. Changed under the mutex.
+    favoured: AtomicU64,
+    /// Written only by the favourite.
+    is_inside: AtomicBool,
+    contenders: AtomicUsize,
+    record: Mutex<Record>,
+    value: UnsafeCell<T>,
+}
+
+struct Record {
+    /// It never changes once chosen, since another could not share `is_inside` with it.
+    favourite: Option<u64>,
+    may_favour: bool,
+    last: u64,
+    streak: u32,
+}
+
+/// Proof that a [`BiasedLock`] is held.
+pub struct Guard<'a, T> {
+    lock: &'a BiasedLock<T>,
+    /// Absent if the favourite came in without it. It also keeps the guard on its thread.
+    record: Option<MutexGuard<'a, Record>>,
+    /// Makes the guard `Sync` only if `T` is.
+    _value: std::marker::PhantomData<&'a mut T>,
+}
+
+// SAFETY: the value is reached only through a guard, of which there is at most one.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+
+impl<T> BiasedLock<T> {
+    /// The first call is quickest while the process has only one thread.
+    pub fn new(value: T) -> Self {
+        let may_favour = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
+        Self {
+            favoured: AtomicU64::new(NOBODY),
+            is_inside: AtomicBool::new(false),
+            contenders: AtomicUsize::new(0),
+            record: Mutex::new(Record { favourite: None, may_favour, last: NOBODY, streak: 0 }),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Waits for the lock.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if self.enter_as_favourite() { self.guard(None) } else { self.lock_by_mutex() }
+    }
+
+    /// As [`BiasedLock::lock`], unless the lock is seen to be held.
+    pub fn lock_if_free(&self) -> Option<Guard<'_, T>> {
+        // Relaxed: a hint.
+        (!self.is_inside.load(Relaxed))
+            .then(|| self.try_record())
+            .flatten()
+            .map(|record| self.enter(record))
+    }
+
+    /// Whether another thread is waiting for the lock.
+    #[inline]
+    pub fn is_contended(&self) -> bool {
+        // Relaxed: a hint.
+        self.contenders.load(Relaxed) > 0
+    }
+
+    #[inline]
+    fn enter_as_favourite(&self) -> bool {
+        let me = THREAD.get();
+        // Relaxed: only this thread can have stored its own number, or set the flag.
+        if self.favoured.load(Relaxed) != me || self.is_inside.load(Relaxed) {
+            return false;
+        }
+        self.is_inside.store(true, Relaxed);
+        // Pairs with the barrier in `withdraw_favour`: we see the withdrawal, or it sees us inside.
+        compiler_fence(SeqCst);
+        let is_in = self.favoured.load(Acquire) == me;
+        if !is_in {
+            self.is_inside.store(false, Release);
+        }
+        is_in
+    }
+
+    fn try_record(&self) -> Option<MutexGuard<'_, Record>> {
+        match self.record.try_lock() {
+            Ok(record) => Some(record),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    #[inline(never)]
+    fn lock_by_mutex(&self) -> Guard<'_, T> {
+        let wait = || self.record.lock().unwrap_or_else(PoisonError::into_inner);
+        self.enter(self.try_record().unwrap_or_else(|| self.contending(wait)))
+    }
+
+    fn enter<'a>(&'a self, mut record: MutexGuard<'a, Record>) -> Guard<'a, T> {
+        if self.favoured.load(Relaxed) != NOBODY {
+            self.contending(|| self.withdraw_favour());
+        }
+        let me = thread_number();
+        record.streak = if record.last == me { record.streak.saturating_add(1) } else { 0 };
+        record.last = me;
+        self.guard(Some(record))
+    }
+
+    #[cold]
+    fn contending<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.contenders.fetch_add(1, Relaxed);
+        let result = wait();
+        self.contenders.fetch_sub(1, Relaxed);
+        result
+    }
+
+    fn withdraw_favour(&self) {
+        self.favoured.store(NOBODY, SeqCst);
+        // Once registered, this fails only for lack of kernel memory, and there is no way on without it.
+        wait_until(|| membarrier(MembarrierCommand::PrivateExpedited).is_ok());
+        // Acquire: pairs with the favourite's guard, to see what it wrote.
+        wait_until(|| !self.is_inside.load(Acquire));
+    }
+
+    #[inline]
+    fn guard<'a>(&'a self, record: Option<MutexGuard<'a, Record>>) -> Guard<'a, T> {
+        Guard { lock: self, record, _value: std::marker::PhantomData }
+    }
+
+    #[inline(never)]
+    fn leave_by_mutex(&self, mut record: MutexGuard<'_, Record>) {
+        let me = record.last;
+        if record.streak >= STREAK_FOR_FAVOUR
+            && record.may_favour
+            && *record.favourite.get_or_insert(me) == me
+        {
+            // Relaxed: other threads read it under the mutex.
+            self.favoured.store(me, Relaxed);
+        }
+    }
+}
+
+fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let mut tries = 0u32;
+    while !is_done() {
+        tries = tries.saturating_add(1);
+        match tries < YIELDS_BEFORE_SLEEPING {
+            true => thread::yield_now(),
+            false => thread::sleep(Duration::from_micros(50)),
+        }
+    }
+}
+
+thread_local! {
+    /// Zero until the thread first takes a mutex.
+    static THREAD: Cell<u64> = const { Cell::new(0) };
+}
+
+fn thread_number() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    if THREAD.get() == 0 {
+        THREAD.set(THREADS.fetch_add(1, Relaxed));
+    }
+    THREAD.get()
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.record.take() {
+            // Release: pairs with `withdraw_favour`.
+            None => self.lock.is_inside.store(false, Release),
+            Some(record) => self.lock.leave_by_mutex(record),
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard, and it is borrowed uniquely.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_favourite_and_intruders_never_hold_the_lock_together() {
+        const INTRUSIONS: u64 = 300;
+        let (lock, deadline) = (BiasedLock::new(0u64), Instant::now() + Duration::from_secs(60));
+        let add_slowly = || {
+            let mut count = lock.lock();
+            *count = (0..20).fold(*count, |seen, _| black_box(seen)) + 1;
+        };
+        let intrude = || {
+            for _ in 0..INTRUSIONS {
+                wait_until(|| lock.favoured.load(Relaxed) != NOBODY || Instant::now() > deadline);
+                add_slowly();
+            }
+        };
+        let mut own = 0;
+        thread::scope(|scope| {
+            let intruders = [scope.spawn(intrude), scope.spawn(intrude)];
+            while !intruders.iter().all(|intruder| intruder.is_finished()) {
+                add_slowly();
+                own += 1;
+            }
+        });
+        assert!(Instant::now() < deadline, "the busy thread did not win its favour back");
+        assert_eq!(*lock.lock(), own + 2 * INTRUSIONS);
+    }
+}
