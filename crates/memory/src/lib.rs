@@ -6,6 +6,7 @@
 
 mod buddy;
 mod buf;
+pub mod derive;
 mod frozen;
 mod heap;
 mod lease;

@@ -3,12 +3,16 @@
 use std::any::type_name;
 use std::slice;
 
+#[cfg(feature = "half")]
+use half::{bf16, f16};
+
 /// A type that is sent as its bytes. Derive it with `#[derive(Plain)]`.
 ///
 /// # Safety
 ///
 /// The type has no padding, no pointers and no interior mutability, its size is not zero, and every
-/// bit pattern is a valid value.
+/// bit pattern is a valid value. Or else its fingerprint fails to compile, which is how a generic
+/// type refuses an argument: whatever relies on this trait must name that constant or `INFO`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not `Plain`, so it cannot travel as its bytes",
     note = "derive `Plain` for a `#[repr(C)]` struct of numbers, or use `send_value` for serde types"
@@ -82,6 +86,17 @@ macro_rules! numbers {
 }
 
 numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+#[cfg(feature = "half")]
+numbers!(f16 bf16);
+
+// SAFETY: `Complex` is `repr(C)`, and two fields of one type leave no padding.
+#[cfg(feature = "num-complex")]
+unsafe impl<T: Plain> Plain for num_complex::Complex<T> {
+    const FINGERPRINT: Fingerprint = {
+        use crate::derive::{ByPlain, Layout};
+        Layout::EMPTY.field::<T, _>("re", ByPlain).field::<T, _>("im", ByPlain).fingerprint()
+    };
+}
 
 // SAFETY: an array adds no padding, and the assertion refuses one of size zero.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
@@ -95,14 +110,16 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
 #[inline]
 pub fn bytes_of<T: Plain>(elements: &[T]) -> &[u8] {
     // SAFETY: `T` has no padding, so every byte is initialised.
-    unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+    unsafe { slice::from_raw_parts(elements.as_ptr().cast(), elements.len() * T::INFO.size) }
 }
 
 /// The bytes of some elements, to be written.
 #[inline]
 pub fn bytes_of_mut<T: Plain>(elements: &mut [T]) -> &mut [u8] {
     // SAFETY: as in `bytes_of`, and whatever is written leaves valid elements.
-    unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
+    unsafe {
+        slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), elements.len() * T::INFO.size)
+    }
 }
 
 /// The whole elements in `bytes`; none if they are not aligned for `T`.

@@ -37,9 +37,15 @@ pub use claim::Claim;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::Exchange;
 pub use group::Group;
+pub use pinwire_derive::Plain;
 pub use pinwire_memory::{Buf, Frozen, Plain};
 pub use receive::{Receiver, Status};
 pub use request::{Request, Requests, wait_all, wait_any};
 pub use send::Sender;
 pub use startup::{Builder, Transport, init, local};
 pub use tag::{Any, Carries, MessageTag, Source, Tag, TagFilter};
+
+#[doc(hidden)]
+pub mod __private {
+    pub use pinwire_memory::derive::*;
+}

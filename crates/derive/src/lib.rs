@@ -1,0 +1,26 @@
+//! `#[derive(Plain)]`. Internal to `pinwire`, which re-exports it.
+
+#![forbid(unsafe_code)]
+
+mod expand;
+mod shape;
+
+use proc_macro::TokenStream;
+use syn::{DeriveInput, Error, parse_macro_input};
+
+use crate::shape::Shape;
+
+/// Lets a struct travel as its bytes.
+///
+/// The struct is `#[repr(C)]` or `#[repr(transparent)]`, and each field is `Plain` or
+/// `bytemuck::Pod`. Padding, pointers, references, `bool`, `char` and a size of zero do not compile.
+/// Type parameters must be `Plain`, except those that only a `PhantomData` names. A generic struct
+/// is checked for each use, by `cargo build` but not by `cargo check`.
+///
+/// Two types match when their fields have the same names, offsets and types, whatever the structs
+/// are called. Of a field that is only `Pod`, nothing but the name, offset and size is compared.
+#[proc_macro_derive(Plain)]
+pub fn derive_plain(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    Shape::of(&input).map_or_else(Error::into_compile_error, |shape| expand::plain(&shape)).into()
+}

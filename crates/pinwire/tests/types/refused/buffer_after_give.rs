@@ -1,0 +1,7 @@
+fn main() -> pinwire::Result<()> {
+    let world = pinwire::init()?;
+    let buf = world.alloc::<f64>(8)?;
+    world.to(0).give(buf)?;
+    assert_eq!(buf[0], 0.0);
+    Ok(())
+}

@@ -1,0 +1,9 @@
+type Flag = bool;
+
+#[derive(Clone, Copy, pinwire::Plain)]
+#[repr(C)]
+struct Switch {
+    on: Flag,
+}
+
+fn main() {}

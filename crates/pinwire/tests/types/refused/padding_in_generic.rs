@@ -1,0 +1,11 @@
+#[derive(Clone, Copy, pinwire::Plain)]
+#[repr(C)]
+struct Pair<A, B> {
+    a: A,
+    b: B,
+}
+
+fn main() {
+    // What every send does first.
+    pinwire_memory::bytes_of(&[Pair { a: 1_u8, b: 2_u64 }]);
+}

@@ -1,0 +1,9 @@
+use pinwire::Tag;
+
+const HEAT: Tag<f64> = Tag::new(1);
+
+fn main() -> pinwire::Result<()> {
+    let world = pinwire::init()?;
+    world.to(0).tag(HEAT).send(&[1_u32])?;
+    Ok(())
+}

@@ -1,0 +1,6 @@
+fn main() -> pinwire::Result<()> {
+    let world = pinwire::init()?;
+    let frozen = world.alloc::<f64>(8)?.freeze();
+    frozen[0] = 1.0;
+    Ok(())
+}

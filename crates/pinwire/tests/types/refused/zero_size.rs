@@ -1,0 +1,5 @@
+#[derive(Clone, Copy, pinwire::Plain)]
+#[repr(C)]
+struct Unit;
+
+fn main() {}

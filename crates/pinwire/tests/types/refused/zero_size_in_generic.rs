@@ -1,0 +1,8 @@
+#[derive(Clone, Copy, pinwire::Plain)]
+#[repr(C)]
+struct Marker<T>(std::marker::PhantomData<T>);
+
+fn main() {
+    // What every send does first.
+    pinwire_memory::bytes_of(&[Marker::<u8>(std::marker::PhantomData)]);
+}
