@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
 mod launch;
 mod report;
 mod run;
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Start the ranks of a job on this host
     Run(run::Args),
+    /// Time messages between ranks
+    Bench(bench::Args),
     /// Run a command where there is a soft-RoCE (rxe) device
     SoftRoce(soft_roce::Args),
     #[command(name = launch::supervisor::SUBCOMMAND, hide = true)]
@@ -34,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     let status = match Cli::parse().command {
         Command::Run(args) => run::main(args),
+        Command::Bench(args) => bench::main(args),
         Command::SoftRoce(args) => soft_roce::main(args),
         Command::Supervise(args) => launch::supervisor::main(args),
         Command::GuestAgent => soft_roce::agent::main(),

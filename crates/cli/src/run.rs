@@ -42,6 +42,16 @@ impl Transport {
             Self::Tcp => "tcp",
         }
     }
+
+    /// The same choice, for a builder.
+    pub(crate) fn choice(self) -> Option<pinwire::Transport> {
+        match self {
+            Self::Auto => None,
+            Self::Verbs => Some(pinwire::Transport::Verbs),
+            Self::Shm => Some(pinwire::Transport::Shm),
+            Self::Tcp => Some(pinwire::Transport::Tcp),
+        }
+    }
 }
 
 pub(crate) fn main(args: Args) -> Result<u8> {

@@ -1,0 +1,80 @@
+//! The options of `pinwire bench`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use pinwire_bench::{BENCHMARKS, Benchmark, Buffers, MAX_SIZE, Plan, size_text};
+
+use crate::run::Transport;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// What to time
+    #[arg(ignore_case = true, value_parser = one_of(BENCHMARKS, |benchmark| {
+        PossibleValue::new(benchmark.name).help(benchmark.operation)
+    }))]
+    benchmark: &'static Benchmark,
+    /// How many ranks to start [default: 2, or those of the launcher]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) ranks: Option<u32>,
+    /// The transport between ranks [default: PINWIRE_TRANSPORT, or else auto]
+    #[arg(long, ignore_case = true)]
+    pub(super) transport: Option<Transport>,
+    /// The sizes of message, as in 8,4K,1M [default: depends on the benchmark]
+    #[arg(long, value_delimiter = ',', value_parser = size)]
+    sizes: Vec<usize>,
+    /// How the messages are held [default: slices]
+    #[arg(long, ignore_case = true, value_parser = one_of(Buffers::ALL, |way| way.name().into()))]
+    buffers: Option<&'static Buffers>,
+    /// About how long each size runs
+    #[arg(long, default_value = "500ms", value_parser = time)]
+    time: Duration,
+    /// Print JSON in place of a table
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Also draw the results
+    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(svg))]
+    pub(super) plot: Option<PathBuf>,
+    /// Tells a rank, whose standard error is a pipe, that its launcher's is a terminal.
+    #[arg(long, hide = true)]
+    pub(super) progress: bool,
+}
+
+impl Args {
+    pub(super) fn plan(&self) -> Plan {
+        let benchmark = self.benchmark;
+        let mut sizes = if self.sizes.is_empty() { benchmark.sizes } else { &self.sizes }.to_vec();
+        sizes.sort_unstable();
+        sizes.dedup();
+        let buffers = *self.buffers.unwrap_or(&benchmark.buffers[0]);
+        Plan { benchmark, buffers, sizes, budget: self.time }
+    }
+}
+
+fn one_of<T: Sync>(
+    choices: &'static [T],
+    describe: fn(&T) -> PossibleValue,
+) -> impl TypedValueParser<Value = &'static T> {
+    PossibleValuesParser::new(choices.iter().map(describe)).try_map(move |name| {
+        choices.iter().find(|choice| describe(choice).matches(&name, true)).ok_or("no such choice")
+    })
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    let bytes = bytes.ok().and_then(|bytes| usize::try_from(bytes).ok());
+    let expected = || format!("expected a size such as 8, 4K or 1M, up to {}", size_text(MAX_SIZE));
+    bytes.filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(expected)
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().and_then(|time| Duration::try_from_secs_f64(time).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    time.ok_or("expected a time such as 0.5, 200ms or 10s")
+}
+
+fn svg(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_svg = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
+    is_svg.then_some(path).ok_or("plots are SVG, so the name should end in .svg")
+}

@@ -1,0 +1,129 @@
+//! `pinwire bench`. No test here depends on how fast anything is.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const QUICK: &str = "--time 1ms --json";
+
+#[track_caller]
+fn report(arguments: &str) -> Value {
+    serde_json::from_slice(&finish(&mut pinwire(arguments)).exited(0).stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_all_run_on(transport: &str, check_link: impl Fn(&Value)) {
+    for benchmark in ["pingpong", "bandwidth"] {
+        for buffers in ["slices", "bufs", "hand-over"] {
+            let options = format!("--transport {transport} --buffers {buffers} --sizes 0,13,70K");
+            let report = report(&format!("bench {benchmark} {options} {QUICK}"));
+            assert_eq!(report["benchmark"], benchmark);
+            assert_eq!(report["buffers"], buffers);
+            assert_eq!(sizes(&report), [0, 13, 70 << 10]);
+            check_link(&report["links"]);
+        }
+    }
+}
+
+fn sizes(report: &Value) -> Vec<u64> {
+    let rows = report["results"].as_array().unwrap();
+    rows.iter().map(|row| row["bytes"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn every_kind_of_buffer_runs_on_shm_and_tcp() {
+    for transport in ["shm", "tcp"] {
+        let expected = json!([{ "transport": transport, "device": null }]);
+        assert_all_run_on(transport, |links| assert_eq!(*links, expected));
+    }
+}
+
+#[cfg(feature = "verbs")]
+#[test]
+#[ignore = "needs an rxe device"]
+fn verbs_runs_every_kind_of_buffer_and_names_its_device() {
+    assert_all_run_on("verbs", |links| {
+        assert_eq!(links[0]["transport"], "verbs");
+        assert!(links[0]["device"].as_str().unwrap().contains("rxe"), "{links}");
+    });
+}
+
+#[test]
+fn the_json_has_the_fields_of_its_version() {
+    let report = report(&format!("bench rate -n 4 --sizes 8 {QUICK}"));
+    let names = |value: &Value| {
+        value.as_object().unwrap().keys().map(String::as_str).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names(&report), "benchmark buffers links operation ranks results version");
+    assert_eq!((&report["version"], &report["ranks"]), (&json!(1), &json!(4)));
+    assert_eq!(
+        names(&report["results"][0]),
+        "bytes bytes_per_second mean_ns operations operations_per_second p50_ns p999_ns p99_ns \
+         samples"
+    );
+}
+
+#[test]
+fn the_table_names_the_transport_that_auto_chose() {
+    let job = finish(&mut pinwire("bench pingpong --transport auto --sizes 4K --time 0")).exited(0);
+    assert_eq!(job.errors(), "");
+    let text = String::from_utf8(job.stdout).unwrap();
+    let [title, heading, row] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
+    assert!(title.starts_with("pingpong over shm, 2 ranks, slices"), "{text}");
+    assert!(heading.contains("p99.9") && row.trim_start().starts_with("4 KiB"), "{text}");
+}
+
+#[test]
+fn under_a_launcher_it_uses_the_ranks_that_there_are() {
+    let launcher = "run -n 4 --transport tcp --";
+    let mut command = pinwire(launcher);
+    command.arg(PINWIRE).args(format!("bench pingpong --sizes 8 {QUICK}").split(' '));
+    let report: Value = serde_json::from_slice(&finish(&mut command).exited(0).stdout).unwrap();
+    assert_eq!((&report["ranks"], &report["links"][0]["transport"]), (&json!(4), &json!("tcp")));
+    finish(command.args(["-n", "2"])).exited(125).said("the launcher started 4 ranks");
+}
+
+#[test]
+fn ranks_with_different_options_fail_and_do_not_hang() {
+    let mut command = shell("run -n 2", r#""$0" bench pingpong --sizes "$PINWIRE_RANK""#);
+    finish(command.arg(PINWIRE)).exited(125).said("of [0] bytes").said("of [1] bytes");
+}
+
+#[test]
+fn options_are_accepted_as_people_type_them() {
+    let mut command = pinwire("bench PingPong --transport TCP --buffers Bufs --time 0.001 --json");
+    let job = finish(command.args(["--sizes", "1 MiB, 4k,4KB,8B,0.5K"])).exited(0);
+    assert_eq!(sizes(&serde_json::from_slice(&job.stdout).unwrap()), [8, 512, 4096, 1 << 20]);
+}
+
+#[test]
+fn bad_input_is_one_error_that_names_it() {
+    for (options, code, words) in [
+        ("pong", 2, "pingpong, rate, bandwidth"),
+        ("rate --sizes 8,big", 2, "such as 8, 4K or 1M"),
+        ("rate --sizes 2G", 2, "up to 1 GiB"),
+        ("rate --time soon", 2, "--time"),
+        ("rate --plot rate.png", 2, "end in .svg"),
+        ("rate --plot /no/such/rate.svg", 125, "cannot write /no/such/rate.svg"),
+        ("rate -n 3", 125, "an even number"),
+    ] {
+        let job = finish(&mut pinwire(&format!("bench {options}"))).exited(code).said(words);
+        assert_eq!(job.errors().matches("pinwire:").count(), usize::from(code == 125));
+    }
+}
+
+#[test]
+fn a_plot_has_its_panels_and_keeps_its_words_as_text() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("a plot.svg");
+    for (sizes, has_bandwidth) in [("0,8,4K", true), ("0", false)] {
+        let mut command = pinwire(&format!("bench pingpong --sizes {sizes} {QUICK} --plot"));
+        finish(command.arg(&path)).exited(0);
+        let svg = fs::read_to_string(&path).unwrap();
+        let says = |words| svg.contains(&format!(">\n{words}\n</text>"));
+        assert!(says("Latency") && says("Latency distribution") && says("0 B"), "{svg}");
+        assert_eq!(says("Bandwidth"), has_bandwidth);
+    }
+}
