@@ -55,7 +55,7 @@ impl Report {
         panels.retain(|panel| !panel.curves.is_empty());
         let mut svg = String::new();
         {
-            let size = (500 * panels.len().max(2) as u32, 460);
+            let size = (560 * panels.len().max(2) as u32, 460);
             let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
             page.fill(&WHITE)?;
             let title = format!("{}: {}", self.title(), self.operation);

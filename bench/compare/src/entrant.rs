@@ -1,0 +1,103 @@
+//! A program that can be timed, and how it is run.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::rows::{Fabric, Row};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Ours,
+    Peer,
+    /// A bare loop, which is shown but not competed with.
+    Floor,
+}
+
+pub(crate) struct Entrant {
+    pub(crate) name: &'static str,
+    pub(crate) role: Role,
+    /// Runs once, and returns the nanoseconds of an operation at each of the row's sizes.
+    pub(crate) run: Box<dyn FnMut() -> Result<Vec<f64>>>,
+}
+
+/// What every run has in common.
+pub(crate) struct Setup {
+    /// Where `scripts/compare` built the programs.
+    pub(crate) programs: PathBuf,
+    /// Where it installed conda-forge's peers, if it could.
+    pub(crate) conda: Option<PathBuf>,
+    pub(crate) cores: [usize; 2],
+    /// How long a timed loop lasts.
+    pub(crate) seconds: f64,
+}
+
+impl Setup {
+    /// A command that ends by itself, even if `program` hangs.
+    pub(crate) fn command(&self, row: &Row, program: impl AsRef<OsStr>) -> Command {
+        let deadline = 120.0 + 10.0 * self.seconds * row.sizes.len() as f64;
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "--verbose", "--kill-after=5", &deadline.to_string()]);
+        command.arg(program).stdin(Stdio::null());
+        command.env("COMPARE_CORES", format!("{},{}", self.cores[0], self.cores[1]));
+        command
+    }
+
+    /// Has `launcher` start the row's loop in `program`.
+    pub(crate) fn launch(
+        &self,
+        (name, role): (&'static str, Role),
+        row: &Row,
+        mut launcher: Command,
+        program: &str,
+    ) -> Entrant {
+        launcher.args(["-n", &row.ranks.to_string()]).arg(self.programs.join(program));
+        launcher.args([row.work, &self.seconds.to_string()]);
+        launcher.args(row.sizes.iter().map(usize::to_string));
+        if row.work != "start" {
+            return Entrant::printing(name, role, launcher);
+        }
+        let run = move || {
+            let start = Instant::now();
+            output(&mut launcher).map(|_| vec![start.elapsed().as_nanos() as f64])
+        };
+        Entrant { name, role, run: Box::new(run) }
+    }
+
+    pub(crate) fn pinwire(&self, row: &Row) -> Entrant {
+        let transport = match row.fabric {
+            Fabric::Shm => "shm",
+            Fabric::Tcp => "tcp",
+            Fabric::Verbs => "verbs",
+        };
+        let mut launcher = self.command(row, self.programs.join("pinwire"));
+        launcher.args(["run", "--transport", transport]);
+        self.launch(("pinwire", Role::Ours), row, launcher, "pinwire-loops")
+    }
+
+    pub(crate) fn floor(&self, row: &Row) -> Option<Entrant> {
+        let mut command = self.command(row, self.programs.join("floors"));
+        command.args([row.floor?, &self.seconds.to_string()]);
+        Some(Entrant::printing(row.floor?, Role::Floor, command))
+    }
+}
+
+impl Entrant {
+    /// A command that prints its times, one to a line.
+    pub(crate) fn printing(name: &'static str, role: Role, mut command: Command) -> Self {
+        // Some libraries log to standard output. The caller counts the times.
+        let times = |text: String| text.lines().filter_map(|line| line.parse().ok()).collect();
+        Self { name, role, run: Box::new(move || output(&mut command).map(times)) }
+    }
+}
+
+/// The standard output of a command that has to succeed.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let [text, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(output.status.success(), "{}: {command:?}\n{text}{errors}", output.status);
+    Ok(text.into_owned())
+}

@@ -1,0 +1,154 @@
+//! Runs pinwire and its peers in turn. `scripts/compare` builds the programs and starts this one.
+
+#![forbid(unsafe_code)]
+
+mod entrant;
+mod mpi;
+mod rows;
+mod table;
+mod verbs;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::entrant::{Entrant, Role, Setup};
+use crate::rows::{Fabric, HOST_ROWS, Row, SOFT_ROCE_ROWS, check_selection, is_selected};
+use crate::table::Times;
+
+/// Times pinwire beside its peers, interleaved and pinned
+#[derive(Parser)]
+#[command(bin_name = "scripts/compare")]
+struct Args {
+    /// Rows, or their first words, as in `shm-8 tcp` [default: all]
+    #[arg(value_delimiter = ',')]
+    rows: Vec<String>,
+    /// Peers and floors, or their first words, as in `ucx,mpich`; `pinwire` runs alone [default: all]
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<String>,
+    /// How many times each program runs
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// The length of a timed loop [default: 0.1, or 1 on soft-RoCE]
+    #[arg(long)]
+    seconds: Option<f64>,
+    /// Compare over verbs, on soft-RoCE
+    #[arg(long)]
+    soft_roce: bool,
+    /// Show every peer in a sweep, and not only the best
+    #[arg(long)]
+    verbose: bool,
+    /// Show the rows and who enters them, and run nothing
+    #[arg(long)]
+    list: bool,
+    #[arg(long, hide = true)]
+    programs: PathBuf,
+    #[arg(long, hide = true)]
+    conda: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    compare(&Args::parse()).map_or_else(
+        |error| {
+            eprintln!("compare: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn compare(args: &Args) -> Result<()> {
+    let (rows, seconds) = if args.soft_roce { (SOFT_ROCE_ROWS, 1.0) } else { (HOST_ROWS, 0.1) };
+    let seconds = args.seconds.unwrap_or(seconds);
+    ensure!(seconds > 0.0 && seconds <= 3600.0, "--seconds is more than 0, and at most 3600");
+    let (programs, conda) = (args.programs.clone(), args.conda.clone());
+    let setup = Setup { programs, conda, cores: keep_to_two_cores()?, seconds };
+    let contests = select(args, rows, &setup)?;
+    if args.list {
+        for (row, entrants) in &contests {
+            let names: Vec<_> = entrants.iter().map(|entrant| entrant.name).collect();
+            println!("{:<16} {}", row.name, names.join(" "));
+        }
+        return Ok(());
+    }
+
+    println!("Time of one operation: {} runs of {seconds} s on cores {:?}", args.runs, setup.cores);
+    println!("{}", table::heading());
+    let mut failures = 0;
+    for (row, mut entrants) in contests {
+        let results = interleave(row, &mut entrants, args.runs);
+        failures += results.iter().filter(|runs| runs.is_none()).count();
+        for (index, &size) in row.sizes.iter().enumerate() {
+            let times = entrants.iter().zip(&results).filter_map(|(entrant, runs)| {
+                let runs = runs.iter().flatten().map(|run| run[index]);
+                Times::of(entrant.name, entrant.role, runs.collect())
+            });
+            let is_brief = row.sizes.len() > 1 && !args.verbose;
+            println!(
+                "{}",
+                table::lines(row, size, &times.collect::<Vec<_>>(), is_brief).join("\n")
+            );
+        }
+    }
+    ensure!(failures == 0, "{failures} of the programs failed, and are missing above");
+    Ok(())
+}
+
+fn select<'a>(args: &Args, rows: &'a [Row], setup: &Setup) -> Result<Vec<(&'a Row, Vec<Entrant>)>> {
+    check_selection(&args.rows, &rows.iter().map(|row| row.name).collect::<Vec<_>>(), "row")?;
+    let enter = |row: &'a Row| {
+        let peers = if row.fabric == Fabric::Verbs { verbs::peers } else { mpi::peers };
+        let all = [setup.pinwire(row)].into_iter().chain(peers(setup, row)).chain(setup.floor(row));
+        (row, all.collect::<Vec<_>>())
+    };
+    let mut contests: Vec<_> = rows.iter().map(enter).collect();
+    let entrants = contests.iter().flat_map(|(_, entrants)| entrants);
+    let mut names: Vec<_> = entrants.map(|entrant| entrant.name).collect();
+    names.sort_unstable();
+    names.dedup();
+    check_selection(&args.peers, &names, "peer")?;
+    contests.retain(|(row, _)| is_selected(&args.rows, row.name));
+    for (_, entrants) in &mut contests {
+        entrants.retain(|one| one.role == Role::Ours || is_selected(&args.peers, one.name));
+    }
+    Ok(contests)
+}
+
+/// Each entrant's runs, or none if one of them failed. Taking turns spreads the machine's drift.
+fn interleave(row: &Row, entrants: &mut [Entrant], runs: u16) -> Vec<Option<Vec<Vec<f64>>>> {
+    let mut results = vec![Some(Vec::new()); entrants.len()];
+    for _ in 0..runs {
+        for (entrant, result) in entrants.iter_mut().zip(&mut results) {
+            let Some(so_far) = result else { continue };
+            let run = (entrant.run)().and_then(|times| {
+                ensure!(times.len() == row.sizes.len(), "it printed {} times", times.len());
+                Ok(times)
+            });
+            match run {
+                Ok(times) => so_far.push(times),
+                Err(error) => {
+                    eprintln!("compare: {} failed in {}: {error:#}", entrant.name, row.name);
+                    *result = None;
+                }
+            }
+        }
+    }
+    results
+}
+
+/// Every program inherits the restriction.
+fn keep_to_two_cores() -> Result<[usize; 2]> {
+    let allowed = sched_getaffinity(None).context("cannot find the allowed cores")?;
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    let (Some(first), Some(second)) = (cores.next(), cores.next()) else {
+        bail!("the comparison needs two cores");
+    };
+    let mut both = CpuSet::new();
+    both.set(first);
+    both.set(second);
+    sched_setaffinity(None, &both).context("cannot keep to two cores")?;
+    Ok([first, second])
+}

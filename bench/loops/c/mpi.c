@@ -1,0 +1,170 @@
+/* The peers' side of scripts/compare, loop for loop as in ../src/work.rs.
+ *
+ * `mpi LOOP SECONDS SIZE...` prints the nanoseconds of one operation at each size. */
+
+#include "common.h"
+
+#include <mpi.h>
+
+#define WORLD MPI_COMM_WORLD
+enum { STREAM_WINDOW = 64, BACKLOG_WINDOW = 256, BACKLOG_BYTES = 8 << 20 };
+
+static int rank, ranks, peer, size, words, window;
+static uint64_t *outgoing[BACKLOG_WINDOW], *incoming[BACKLOG_WINDOW];
+static double *numbers;
+
+static uint64_t first_word(int of) { return ((uint64_t)of + 1) << 32; }
+
+static void write_payload(uint64_t *payload) {
+    for (size_t i = 0, count = words, first = first_word(rank); i < count; i++)
+        payload[i] = first + i;
+}
+
+static void check_payload(const uint64_t *payload) {
+    uint64_t wrong = 0;
+    for (size_t i = 0, count = words, first = first_word(peer); i < count; i++)
+        wrong |= payload[i] ^ (first + i);
+    require(!wrong, "corrupt payload");
+}
+
+static void send_one(void) { MPI_Send(outgoing[0], size, MPI_BYTE, peer, 0, WORLD); }
+
+static void receive_one(void) {
+    MPI_Recv(incoming[0], size, MPI_BYTE, peer, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void acknowledge(void) {
+    if (rank == 0)
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, 0, WORLD, MPI_STATUS_IGNORE);
+    else
+        MPI_Send(NULL, 0, MPI_BYTE, peer, 0, WORLD);
+}
+
+static void pingpong(long rounds) {
+    for (long turn = 0; turn < 2 * rounds; turn++)
+        turn % 2 == rank ? send_one() : receive_one();
+}
+
+/* MPI cannot hand a buffer over, so it sends what it has written. */
+static void hand_over(long rounds) {
+    for (long turn = 0; turn < 2 * rounds; turn++) {
+        if (turn % 2 == rank) {
+            write_payload(outgoing[0]);
+            send_one();
+        } else {
+            receive_one();
+            check_payload(incoming[0]);
+        }
+    }
+}
+
+static void stream(long rounds) {
+    while (rounds--) {
+        for (int i = 0; i < STREAM_WINDOW; i++)
+            rank == 0 ? send_one() : receive_one();
+        acknowledge();
+    }
+}
+
+static void backlog(long rounds) {
+    static MPI_Request requests[BACKLOG_WINDOW];
+    while (rounds--) {
+        for (int i = 0; i < window; i++) {
+            if (rank == 0)
+                MPI_Isend(outgoing[i], size, MPI_BYTE, peer, 0, WORLD, &requests[i]);
+            else
+                MPI_Irecv(incoming[i], size, MPI_BYTE, peer, 0, WORLD, &requests[i]);
+        }
+        MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+        acknowledge();
+    }
+}
+
+static void barrier(long rounds) {
+    while (rounds--)
+        MPI_Barrier(WORLD);
+}
+
+static void all_reduce(long rounds) {
+    while (rounds--)
+        MPI_Allreduce(MPI_IN_PLACE, numbers, words, MPI_DOUBLE, MPI_SUM, WORLD);
+}
+
+static void check_all_reduce(void) {
+    for (int i = 0; i < words; i++)
+        numbers[i] = i;
+    all_reduce(1);
+    for (int i = 0; i < words; i++)
+        require(numbers[i] == (double)i * ranks, "wrong sum");
+}
+
+static void (*loop)(long rounds);
+
+static double run(long rounds) {
+    MPI_Barrier(WORLD);
+    double start = now();
+    loop(rounds);
+    double took = now() - start;
+    MPI_Bcast(&took, 1, MPI_DOUBLE, 0, WORLD);
+    return took;
+}
+
+static double measure(double seconds) {
+    words = size / 8;
+    window = loop == backlog ? BACKLOG_BYTES / size : 1;
+    window = window < 1 ? 1 : window > BACKLOG_WINDOW ? BACKLOG_WINDOW : window;
+    require((numbers = calloc(words, 8)) != NULL, "out of memory");
+    for (int i = 0; i < window; i++) {
+        require((outgoing[i] = malloc(size)) && (incoming[i] = calloc(words, 8)), "out of memory");
+        write_payload(outgoing[i]);
+    }
+
+    long rounds = calibrate(run, seconds);
+    double took = run(rounds);
+
+    int both_ways = loop == pingpong || loop == hand_over;
+    int receives = both_ways || (rank == 1 && (loop == stream || loop == backlog));
+    if (loop == all_reduce)
+        check_all_reduce();
+    for (int i = 0; i < window; i++) {
+        if (receives)
+            check_payload(incoming[i]);
+        free(outgoing[i]);
+        free(incoming[i]);
+    }
+    free(numbers);
+    return 1e9 * took / rounds / (both_ways ? 2 : loop == stream ? STREAM_WINDOW : window);
+}
+
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        void (*loop)(long);
+    } loops[] = {
+        {"pingpong", pingpong},    {"hand-over", hand_over},       {"stream", stream},
+        {"backlog", backlog},      {"barrier", barrier},           {"allreduce", all_reduce},
+        {"allreduce-bufs", all_reduce},
+    };
+    require(argc >= 3, "usage: mpi LOOP SECONDS SIZE...");
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+    pin(rank, ranks);
+    peer = rank ^ 1;
+    if (strcmp(argv[1], "start") == 0) {
+        MPI_Barrier(WORLD);
+        return MPI_Finalize();
+    }
+    for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
+        if (strcmp(argv[1], loops[i].name) == 0)
+            loop = loops[i].loop;
+    require(loop != NULL, "no such loop");
+    for (int i = 3; i < argc; i++) {
+        size = atoi(argv[i]);
+        require(size > 0 && size % 8 == 0, "a size is a positive multiple of 8");
+        double nanoseconds = measure(atof(argv[2]));
+        if (rank == 0)
+            printf("%f\n", nanoseconds);
+    }
+    return MPI_Finalize();
+}

@@ -1,0 +1,166 @@
+//! The loops, one for one as in `../c/mpi.c`. Each returns the nanoseconds of one operation.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use pinwire::{Buf, Group};
+
+const STREAM_WINDOW: usize = 64;
+const BACKLOG_WINDOW: usize = 256;
+const BACKLOG_BYTES: usize = 8 << 20;
+
+pub(crate) struct Work<'a> {
+    world: &'a Group,
+    peer: usize,
+    is_first: bool,
+    words: usize,
+    seconds: f64,
+}
+
+impl<'a> Work<'a> {
+    pub(crate) fn new(world: &'a Group, words: usize, seconds: f64) -> Self {
+        Self { world, peer: world.rank() ^ 1, is_first: world.rank() == 0, words, seconds }
+    }
+
+    pub(crate) fn measure(&self, name: &str) -> Result<f64> {
+        match name {
+            "pingpong" => self.pingpong(),
+            "hand-over" => self.hand_over(),
+            "stream" => self.stream(),
+            "backlog" => self.backlog(),
+            "barrier" => self.time(1, || Ok(self.world.barrier()?)),
+            #[cfg(any())]
+            "allreduce" => self.all_reduce(&mut vec![0.0; self.words]),
+            #[cfg(any())]
+            "allreduce-bufs" => self.all_reduce(&mut self.world.alloc(self.words)?),
+            _ => bail!("pinwire has no loop called {name}"),
+        }
+    }
+
+    fn pingpong(&self) -> Result<f64> {
+        let (outgoing, mut incoming) = (self.written(vec![0; self.words]), vec![0; self.words]);
+        let time = self.time(2, || {
+            for sends in [self.is_first, !self.is_first] {
+                self.send_or_receive(sends, &outgoing, &mut incoming)?;
+            }
+            Ok(())
+        })?;
+        self.check(&incoming).map(|()| time)
+    }
+
+    fn hand_over(&self) -> Result<f64> {
+        let Self { world, peer, words, .. } = *self;
+        self.time(2, || {
+            for sends in [self.is_first, !self.is_first] {
+                if sends {
+                    world.to(peer).give(self.written(world.alloc_unzeroed(words)?))?;
+                } else {
+                    self.check(&world.from(peer).take()?.0)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn stream(&self) -> Result<f64> {
+        let (outgoing, mut incoming) = (self.written(vec![0; self.words]), vec![0; self.words]);
+        let time = self.time(STREAM_WINDOW, || {
+            for _ in 0..STREAM_WINDOW {
+                self.send_or_receive(self.is_first, &outgoing, &mut incoming)?;
+            }
+            self.acknowledge()
+        })?;
+        if !self.is_first {
+            self.check(&incoming)?;
+        }
+        Ok(time)
+    }
+
+    fn backlog(&self) -> Result<f64> {
+        let Self { world, peer, words, .. } = *self;
+        let window = (BACKLOG_BYTES / 8 / words).clamp(1, BACKLOG_WINDOW);
+        let own = |_| Ok(self.written(world.alloc(words)?));
+        let mut bufs = (0..window).map(own).collect::<Result<Vec<Buf<u64>>>>()?;
+        let (mut sends, mut receives) = (Vec::new(), Vec::new());
+        let time = self.time(window, || {
+            if self.is_first {
+                sends.extend(bufs.drain(..).map(|buf| world.to(peer).start_send(buf)));
+                for send in sends.drain(..) {
+                    bufs.push(send.wait()?);
+                }
+            } else {
+                receives.extend(bufs.drain(..).map(|buf| world.from(peer).start_recv_into(buf)));
+                for receive in receives.drain(..) {
+                    bufs.push(receive.wait()?.0);
+                }
+            }
+            self.acknowledge()
+        })?;
+        if !self.is_first {
+            bufs.iter().try_for_each(|buf| self.check(buf))?;
+        }
+        Ok(time)
+    }
+
+    // Left out until `Group` has `all_reduce`.
+    #[cfg(any())]
+    fn all_reduce(&self, numbers: &mut [f64]) -> Result<f64> {
+        let time = self.time(1, || Ok(self.world.all_reduce(numbers, pinwire::Sum)?))?;
+        numbers.iter_mut().zip(0..).for_each(|(number, index)| *number = f64::from(index));
+        self.world.all_reduce(numbers, pinwire::Sum)?;
+        let sums = (0..).map(|index| (index * self.world.size()) as f64);
+        ensure!(numbers.iter().copied().eq(sums.take(self.words)), "wrong sum");
+        Ok(time)
+    }
+
+    #[inline]
+    fn send_or_receive(&self, sends: bool, outgoing: &[u64], incoming: &mut [u64]) -> Result<()> {
+        if sends {
+            self.world.to(self.peer).send(outgoing)?;
+        } else {
+            self.world.from(self.peer).recv_into(incoming)?;
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&self) -> Result<()> {
+        self.send_or_receive(!self.is_first, &[], &mut [])
+    }
+
+    fn written<B: AsMut<[u64]>>(&self, mut payload: B) -> B {
+        for (word, value) in payload.as_mut().iter_mut().zip(first_word(self.world.rank())..) {
+            *word = value;
+        }
+        payload
+    }
+
+    fn check(&self, payload: &[u64]) -> Result<()> {
+        let pairs = payload.iter().zip(first_word(self.peer)..);
+        let wrong = pairs.fold(0, |wrong, (word, sent)| wrong | (word ^ sent));
+        ensure!(wrong == 0 && payload.len() == self.words, "corrupt payload");
+        Ok(())
+    }
+
+    fn time(&self, operations: usize, mut round: impl FnMut() -> Result<()>) -> Result<f64> {
+        let world = self.world;
+        let run = |rounds| {
+            world.barrier()?;
+            let start = Instant::now();
+            for _ in 0..rounds {
+                round()?;
+            }
+            let mut took = [start.elapsed().as_secs_f64()];
+            if self.is_first {
+                (1..world.size()).try_for_each(|rank| world.to(rank).send(&took))?;
+            } else {
+                world.from(0).recv_into(&mut took)?;
+            }
+            Ok(took[0])
+        };
+        Ok(pinwire_loops::time_round(self.seconds, run)? / operations as f64)
+    }
+}
+
+fn first_word(rank: usize) -> u64 {
+    (rank as u64 + 1) << 32
+}
