@@ -1,6 +1,7 @@
 //! Turns a connected socket into a link.
 
 use std::io::{self, ErrorKind};
+use std::num::NonZeroI32;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ pub struct Link {
     pub(crate) input: Lane,
     pub(crate) peers_home: Home,
     pub(crate) may_skip_fences: bool,
+    pub(crate) process: Option<NonZeroI32>,
 }
 
 impl Handshaker {
@@ -60,6 +62,7 @@ impl Handshaker {
         socket.set_nonblocking(true)?;
         let socket = Arc::new(socket);
         Ok(Link {
+            process: pinwire_os::socket::peer_process(&socket),
             speaker: Speaker(socket.clone()),
             listener: Listener(socket),
             output: Lane::new(&lanes, usize::from(!is_dialler)),
@@ -76,6 +79,7 @@ impl Handshaker {
         far.set_nonblocking(true)?;
         let lane = without_descriptor(&Region::create(Lane::SIZE)?)?;
         Ok(Link {
+            process: None,
             speaker: Speaker(Arc::new(near)),
             listener: Listener(Arc::new(far)),
             output: Lane::new(&lane, 0),

@@ -13,7 +13,7 @@ use crate::signal::{Door, SIGNAL_SIZE};
 pub(crate) const VERSION: u64 = u64::from_be_bytes(*b"pwshm\0\x01\0");
 
 pub(crate) const RING_LINES: usize = 256;
-pub(crate) const MAX_PAYLOAD: usize = 4096;
+pub(crate) const MAX_PAYLOAD: usize = 8192;
 /// About as many fences as one heavy barrier costs.
 pub(crate) const FENCED_CHANGES: u64 = 256;
 
@@ -31,6 +31,8 @@ pub(crate) mod kind {
     pub(crate) const HOMECOMING: u8 = 5;
     /// A gift was dropped. The header starts with its token.
     pub(crate) const RELEASE: u8 = 6;
+    /// A whole stream in the sender's own memory. See [`peek`](crate::peek).
+    pub(crate) const OFFER: u8 = 7;
 }
 
 /// The memory that a rank shows to all its peers.
@@ -55,11 +57,13 @@ pub(crate) struct Lane {
     pub(crate) is_closed: Cells<8>,
     pub(crate) arrivals: Cells<SIGNAL_SIZE>,
     pub(crate) room: Cells<SIGNAL_SIZE>,
+    /// The state of the latest [`kind::OFFER`].
+    pub(crate) offer: Cells<8>,
     pub(crate) ring: Cells<RING_SIZE>,
 }
 
 impl Lane {
-    pub(crate) const RING_AT: usize = 3 * SIGNAL_SIZE;
+    pub(crate) const RING_AT: usize = 4 * SIGNAL_SIZE;
     pub(crate) const SIZE: usize = (Self::RING_AT + RING_SIZE).next_multiple_of(SIGNAL_SIZE);
 
     pub(crate) fn new(region: &Arc<Region>, index: usize) -> Self {
@@ -68,6 +72,7 @@ impl Lane {
             is_closed: Cells::new(region, start),
             arrivals: Cells::new(region, start + SIGNAL_SIZE),
             room: Cells::new(region, start + 2 * SIGNAL_SIZE),
+            offer: Cells::new(region, start + 3 * SIGNAL_SIZE),
             ring: Cells::new(region, start + Self::RING_AT),
         }
     }

@@ -5,8 +5,8 @@
 //! places of stream bytes, which lie in chunks of the sender's. A Unix socket beside the rings
 //! passes regions, wakes a sleeper, and by its end shows that the peer holds no memory of ours.
 //!
-//! All memory is anonymous, so nothing outlives the job, and no rank needs the right to trace
-//! another.
+//! All memory is anonymous, so nothing outlives the job. No rank needs the right to read
+//! another's memory, though one that has it saves a copy.
 
 mod barrier;
 mod cells;
@@ -16,6 +16,7 @@ mod copy;
 mod gifts;
 mod handshake;
 mod layout;
+mod peek;
 mod prefetch;
 mod reads;
 mod regions;

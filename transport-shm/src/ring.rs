@@ -159,9 +159,8 @@ impl Producer {
     #[inline]
     fn claim_ahead(&self, lines: u64) {
         let first = self.written + if lines == 1 { LOOKAHEAD } else { 1 };
-        if first + lines <= self.consumed + RING_LINES as u64 {
-            (0..lines).for_each(|line| self.cells.claim(offset(first + line)));
-        }
+        let free = (self.consumed + RING_LINES as u64).saturating_sub(first);
+        (0..lines.min(free)).for_each(|line| self.cells.claim(offset(first + line)));
     }
 }
 

@@ -180,6 +180,7 @@ impl Core {
     ) -> Result<(), Violation> {
         let charge = self.charge(peer, bytes.len()).ok_or("it sent more than its credit")?;
         let arrived = self.arrive(peer, envelope);
+        self.peers.entry(peer).sends_in_bulk = false;
         if self.deliver_at_once(&arrived, bytes) {
             self.refund(charge);
         } else if let Some(mut span) = self.storage.take(bytes.len()) {
@@ -200,6 +201,7 @@ impl Core {
         if self.peers.entry(peer).incoming.contains_key(&offer.stream) {
             return Err("it announced one message twice");
         }
+        self.peers.entry(peer).sends_in_bulk = true;
         let (stage, charge) = match offer.terms {
             Terms::Eager if envelope.len == 0 => return Err("it announced an empty stream"),
             Terms::Eager => {

@@ -154,14 +154,13 @@ impl Core {
         }
         match holder {
             Holder::Queue | Holder::Nobody => self.remove_message(id),
-            Holder::Receive(receive) => match self.receives[receive.0].filter {
-                Some(filter) => {
-                    self.part(id, receive);
-                    self.post(receive, filter);
-                }
-                None => self.conclude(id, Stage::Lost(Fault::Withdrawn(source))),
-            },
-            Holder::Claim => self.conclude(id, Stage::Lost(Fault::Withdrawn(source))),
+            Holder::Receive(receive) if !self.receives[receive.0].is_for_claim => {
+                self.part(id, receive);
+                self.post(receive, self.receives[receive.0].filter);
+            }
+            Holder::Receive(_) | Holder::Claim => {
+                self.conclude(id, Stage::Lost(Fault::Withdrawn(source)));
+            }
         }
     }
 }

@@ -168,6 +168,16 @@ impl<T: Transport> Engine<T> {
         Some(Arrived { source, envelope, order: core.clock })
     }
 
+    /// Whether a receive of up to `room` bytes is likely to need a request, which is then best
+    /// started before its message comes.
+    #[inline]
+    pub fn expects_bulk(&self, filter: &Filter, room: usize) -> bool {
+        let peer = filter.source.and_then(|source| self.core.peers.get(source));
+        peer.is_some_and(|peer| {
+            peer.sends_in_bulk && matches!(peer.link, Link::Open(limits) if room > limits.frame)
+        })
+    }
+
     /// Polls once on behalf of a receive that comes behind all that are posted.
     #[inline(always)]
     pub fn receive_direct(

@@ -15,7 +15,7 @@ use crate::receive::{Receive, ReceiveStage};
 use crate::send::{Send, SendStage};
 use crate::storage::Storage;
 use crate::transport::Transport;
-use crate::{BudgetUse, Counters, Fault, PeerId, ReceiveId, SendId};
+use crate::{BudgetUse, Counters, Errand, Fault, PeerId, ReceiveId, SendId};
 
 /// An engine's limits.
 #[derive(Clone, Debug)]
@@ -165,9 +165,19 @@ impl<T: Transport> Engine<T> {
                 _ => None,
             },
             Op::Receive(id) => match &self.core.receives[id.0].stage {
-                ReceiveStage::Ended(result, _) => result.as_ref().err(),
+                ReceiveStage::Ended(Err(fault), _) => Some(fault),
                 _ => None,
             },
+        }
+    }
+
+    /// What `op` waits for.
+    pub fn errand(&self, op: Op) -> Errand {
+        match op {
+            Op::Send(id) => {
+                Errand::Send(self.core.sends[id.0].to, self.core.sends[id.0].payload.len())
+            }
+            Op::Receive(id) => Errand::Receive(self.core.receives[id.0].filter),
         }
     }
 
@@ -231,6 +241,7 @@ impl Core {
     }
 
     /// A peer that can still be talked to, which is dialled if this is its first use.
+    #[inline]
     pub(crate) fn reach(&mut self, id: PeerId) -> Result<&mut Peer, Fault> {
         if self.is_leaving {
             return Err(Fault::Closed);
@@ -247,12 +258,14 @@ impl Core {
     }
 
     /// Does the accounts for a request that has just ended.
+    #[inline]
     pub(crate) fn note_end(&mut self, waker: Option<Waker>) {
         self.unfinished -= 1;
         self.notices.has_news = true;
         self.wake(waker);
     }
 
+    #[inline]
     pub(crate) fn wake(&mut self, waker: Option<Waker>) {
         if let Some(waker) = waker {
             self.notices.wakers_held -= 1;

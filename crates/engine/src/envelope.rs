@@ -1,5 +1,7 @@
 //! What a message says about itself, and what a receive asks for.
 
+use std::hash::{Hash, Hasher};
+
 use pinwire_memory::{Fingerprint, TypeInfo};
 
 use crate::PeerId;
@@ -65,7 +67,7 @@ impl Arrived {
 }
 
 /// Which messages a receive wants. `None` stands for any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Filter {
     /// The group.
     pub context: Context,
@@ -73,6 +75,26 @@ pub struct Filter {
     pub source: Option<PeerId>,
     /// The label.
     pub tag: Option<Tag>,
+}
+
+/// One word in place of five, since every match hashes.
+impl Hash for Filter {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let source = self.source.map_or(u32::MAX, |source| source.0);
+        let tag = self.tag.map_or(u32::MAX, |tag| tag.0);
+        hasher
+            .write_u64(self.context.0.rotate_left(16) ^ (u64::from(source) << 32 | u64::from(tag)));
+    }
+}
+
+/// What a request waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Errand {
+    /// A send of this many bytes.
+    Send(Address, usize),
+    /// A receive.
+    Receive(Filter),
 }
 
 impl Filter {

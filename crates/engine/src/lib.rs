@@ -35,7 +35,7 @@ pub use cancel::Cancellation;
 pub use credit::BudgetUse;
 pub use direct::Direct;
 pub use engine::{Config, Engine, Op};
-pub use envelope::{Address, Arrived, Context, Envelope, Filter, Tag};
+pub use envelope::{Address, Arrived, Context, Envelope, Errand, Filter, Tag};
 pub use fault::{Departure, Fault, SentType};
 pub use message::MessageId;
 pub use peer::Counters;

@@ -79,6 +79,8 @@ pub(crate) struct Peer {
     pub(crate) incoming: FxHashMap<StreamId, MessageId>,
     /// Those of `incoming` to be read or pulled next.
     pub(crate) to_fetch: VecDeque<StreamId>,
+    /// Whether its latest message was announced, as its next then often is.
+    pub(crate) sends_in_bulk: bool,
     pub(crate) types_heard: FxHashMap<Fingerprint, SentType>,
 }
 
@@ -107,8 +109,16 @@ impl Peers {
         self.0.get_mut(id.index())?.as_deref_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn entry(&mut self, id: PeerId) -> &mut Peer {
+        if self.get(id).is_none() {
+            return self.add(id);
+        }
+        self.0[id.index()].get_or_insert_default()
+    }
+
+    #[cold]
+    fn add(&mut self, id: PeerId) -> &mut Peer {
         if self.0.len() <= id.index() {
             self.0.resize_with(id.index() + 1, || None);
         }

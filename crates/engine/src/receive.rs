@@ -42,8 +42,9 @@ pub struct Received {
 
 #[derive(Debug)]
 pub(crate) struct Receive {
-    /// Absent if it was started on a claimed message.
-    pub(crate) filter: Option<Filter>,
+    pub(crate) filter: Filter,
+    /// It was started on a claimed message, and wants no other.
+    pub(crate) is_for_claim: bool,
     pub(crate) order: u64,
     pub(crate) target: Target,
     /// Empty while its message has it.
@@ -59,7 +60,7 @@ pub(crate) enum ReceiveStage {
     Loose,
     Posted(Posting),
     Matched(MessageId),
-    Ended(Result<Arrived, Fault>, Option<MessageId>),
+    Ended(Result<Arrived, Box<Fault>>, Option<MessageId>),
 }
 
 impl Receive {
@@ -76,7 +77,7 @@ impl<T: Transport> Engine<T> {
             // What this rank sent to itself must count before it is told that nobody is left.
             self.poll();
         }
-        let id = self.core.new_receive(Some(filter), target, span);
+        let id = self.core.new_receive(filter, false, target, span);
         self.core.post(id, filter);
         self.pump();
         id
@@ -90,18 +91,20 @@ impl<T: Transport> Engine<T> {
         target: Target,
         span: Span,
     ) -> (ReceiveId, bool) {
-        let id = self.core.new_receive(None, target, span);
+        let filter = self.core.messages[message.0].arrived.filter();
+        let id = self.core.new_receive(filter, true, target, span);
         let is_taken = self.core.pair(message, id);
         self.pump();
         (id, !is_taken)
     }
 
     /// The outcome, if the receive has ended. Its id is then spent.
+    #[inline]
     pub fn finish_receive(&mut self, id: ReceiveId) -> Option<Received> {
         let ReceiveStage::Ended(result, claim) = &self.core.receives[id.0].stage else {
             return None;
         };
-        let (result, claim) = (result.clone(), *claim);
+        let (result, claim) = (result.as_ref().copied().map_err(|fault| (**fault).clone()), *claim);
         Some(Received { span: self.core.receives.remove(id.0).span, result, claim })
     }
 
@@ -129,10 +132,18 @@ impl<T: Transport> Engine<T> {
 }
 
 impl Core {
-    fn new_receive(&mut self, filter: Option<Filter>, target: Target, span: Span) -> ReceiveId {
+    #[inline]
+    fn new_receive(
+        &mut self,
+        filter: Filter,
+        is_for_claim: bool,
+        target: Target,
+        span: Span,
+    ) -> ReceiveId {
         self.unfinished += 1;
         let (order, stage, is_loan) = (self.tick(), ReceiveStage::Loose, span.is_loan());
-        let receive = Receive { filter, order, target, span, is_loan, stage, waker: None };
+        let receive =
+            Receive { filter, is_for_claim, order, target, span, is_loan, stage, waker: None };
         ReceiveId(self.receives.insert(receive))
     }
 
@@ -169,6 +180,7 @@ impl Core {
         self.waiting.insert(id, arrived);
     }
 
+    #[inline]
     pub(crate) fn set_stage(&mut self, id: ReceiveId, stage: ReceiveStage) {
         let old = std::mem::replace(&mut self.receives[id.0].stage, stage);
         if let ReceiveStage::Posted(posting) = old {
@@ -176,13 +188,14 @@ impl Core {
         }
     }
 
+    #[inline]
     pub(crate) fn end_receive(
         &mut self,
         id: ReceiveId,
         result: Result<Arrived, Fault>,
         claim: Option<MessageId>,
     ) {
-        self.set_stage(id, ReceiveStage::Ended(result, claim));
+        self.set_stage(id, ReceiveStage::Ended(result.map_err(Box::new), claim));
         let waker = self.receives[id.0].waker.take();
         self.note_end(waker);
     }

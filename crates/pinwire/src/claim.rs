@@ -130,7 +130,7 @@ impl Claim {
         let (id, is_refused) =
             self.group.driver().with(|engine| engine.receive_claimed(message, target, span));
         self.message = is_refused.then_some(message);
-        Request::receiving(&self.group, id, self.arrived.filter(), None, finish)
+        Request::receiving(&self.group, id, None, finish)
     }
 }
 

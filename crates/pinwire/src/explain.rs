@@ -3,18 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use pinwire_engine::{Address, Arrived, Departure, Fault, Filter, Obstacle, PeerId, SentType};
+use pinwire_engine::{
+    Address, Arrived, Departure, Errand, Fault, Filter, Obstacle, PeerId, SentType,
+};
 
 use crate::value::VALUE;
 use crate::{Error, ErrorKind, Group};
-
-/// What a request waits for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Errand {
-    /// With the payload's length.
-    Send(Address, usize),
-    Receive(Filter),
-}
 
 /// The words for `fault`, as rank `me` of a group with this numbering sees it.
 #[cold]

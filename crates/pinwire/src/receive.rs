@@ -70,6 +70,9 @@ impl Group {
     ) -> Result<Arrived> {
         let mut patience = Patience::new(timeout);
         let direct = self.driver().wait_briefly(&mut patience, |engine| {
+            if engine.expects_bulk(filter, into.len()) {
+                return Step::Ready(None);
+            }
             match engine.receive_direct(filter, element, into) {
                 Direct::Received(arrived) => Step::Ready(Some(arrived)),
                 Direct::NeedsRequest => Step::Ready(None),

@@ -14,6 +14,7 @@ use crate::copy::copy;
 use crate::corrupt;
 use crate::gifts::{Deed, Loans, Tenancy};
 use crate::layout::kind;
+use crate::peek::Taker;
 use crate::regions::Mapped;
 use crate::ring::Record;
 use crate::socket::{Listener, Notice};
@@ -26,6 +27,7 @@ pub(super) struct Inbox {
     pub(super) listener: Listener,
     pub(super) tenancy: Arc<Tenancy>,
     pub(super) peers_chunks: Cells<CHUNKS_SIZE>,
+    pub(super) taker: Taker,
     pub(super) peer_has_closed: Cells<8>,
     pub(super) has_heard_end: bool,
     pub(super) regions: Mapped,
@@ -60,6 +62,15 @@ impl Inbox {
         match kind {
             kind::BYTES => self.land(StreamId(header[0]), payload, sink),
             kind::CHUNK => self.land(StreamId(header[0]), self.chunk(header[1], header[2])?, sink),
+            kind::OFFER if self.taker.claim(header) => {
+                let (stream, time) = (StreamId(header[0]), payload.try_into().unwrap_or_default());
+                let landing = sink.landing(self.peer, stream);
+                match self.taker.take(header, u64::from_ne_bytes(time), landing) {
+                    0 => {}
+                    len => sink.landed(self.peer, stream, len),
+                }
+            }
+            kind::OFFER => {}
             kind::GIFT => sink.gift(self.peer, header, self.lease(deed()?, &commons.waker)?),
             kind::HOMECOMING => {
                 let loan = self.loans.come_home(deed()?);

@@ -18,6 +18,7 @@ use crate::chunks::{Chunk, Chunks};
 use crate::gifts::{Loans, Releases};
 use crate::handshake::Link;
 use crate::layout::MAX_PAYLOAD;
+use crate::peek::{Offerer, Taker};
 use crate::reads::Read;
 use crate::regions::{Mapped, Shown};
 use crate::remains::Remains;
@@ -26,7 +27,7 @@ use crate::signal::{Door, Notifier, Watcher};
 use crate::socket::{Listener, Speaker};
 use crate::waker::Waker;
 
-const LIMITS: Limits = Limits { frame: MAX_PAYLOAD, eager: 128 << 10, expose: 32 << 10 };
+const LIMITS: Limits = Limits { frame: MAX_PAYLOAD, eager: 256 << 10, expose: 32 << 10 };
 
 /// What all of a rank's channels draw on.
 #[derive(Debug)]
@@ -64,6 +65,7 @@ pub(crate) struct Channel {
     refused_at: Option<u64>,
     /// Each is free once the peer has read up to its position.
     chunks: VecDeque<(u64, Chunk)>,
+    offerer: Offerer,
     is_closed: Cells<8>,
     peers_door: Door,
 
@@ -76,7 +78,7 @@ pub(crate) struct Channel {
 
 impl Channel {
     pub(crate) fn new(peer: PeerId, link: Link, releases: &Releases) -> Self {
-        let Link { speaker, listener, output, input, peers_home, may_skip_fences } = link;
+        let Link { speaker, listener, output, input, peers_home, may_skip_fences, process } = link;
         Self {
             state: State::Open,
             has_chores: true,
@@ -88,6 +90,7 @@ impl Channel {
             room: Watcher::new(output.room),
             refused_at: None,
             chunks: VecDeque::new(),
+            offerer: Offerer::new(output.offer, process.is_none()),
             is_closed: output.is_closed,
             peers_door: peers_home.door,
             input: Consumer::new(input.ring),
@@ -98,6 +101,7 @@ impl Channel {
                 listener,
                 tenancy: releases.tenancy(peer, speaker),
                 peers_chunks: peers_home.chunks,
+                taker: Taker { word: input.offer, sender: process },
                 peer_has_closed: input.is_closed,
                 has_heard_end: false,
                 regions: Mapped::default(),

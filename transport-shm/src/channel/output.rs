@@ -30,6 +30,12 @@ impl Channel {
 
     /// Returns how many bytes were taken.
     pub(crate) fn stream(&mut self, stream: StreamId, bytes: &[u8], chunks: &mut Chunks) -> usize {
+        if let Some((header, time)) = self.offerer.open(stream, bytes)
+            && self.push(kind::OFFER, &header, &time)
+            && self.offerer.close()
+        {
+            return bytes.len();
+        }
         self.reclaim(chunks);
         let piece = (bytes.len() / FEWEST_PIECES).next_power_of_two().clamp(SMALLEST_PIECE, CHUNK);
         let mut taken = 0;

@@ -35,12 +35,16 @@ impl Posted {
     }
 
     /// The earliest receive that accepts the message.
+    #[inline]
     pub(crate) fn first_for(&self, arrived: &Arrived) -> Option<ReceiveId> {
-        (0..Filter::SHAPES)
-            .filter(|&shape| self.by_shape[shape] > 0)
-            .filter_map(|shape| self.lists.first(&Filter::accepting(arrived, shape)))
-            .min_by_key(|&(order, _)| order)
-            .map(|(_, id)| id)
+        let mut earliest = None;
+        for shape in (0..Filter::SHAPES).filter(|&shape| self.by_shape[shape] > 0) {
+            let first = self.lists.first(&Filter::accepting(arrived, shape));
+            if first.is_some_and(|(order, _)| earliest.is_none_or(|(best, _)| order < best)) {
+                earliest = first;
+            }
+        }
+        earliest.map(|(_, id)| id)
     }
 
     /// Every receive, earliest first.

@@ -3,51 +3,38 @@
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use pinwire_engine::{Alarm, Cancellation, Engine, Fault, Op, Patience, Received, Step};
+use pinwire_engine::{Alarm, Cancellation, Engine, Errand, Fault, Op, Patience, Received, Step};
 use pinwire_memory::Payload;
 
-use crate::explain::Errand;
 use crate::startup::Fabric;
-use crate::{Error, ErrorKind, Group};
-
-pub(super) enum Outcome {
-    Sent(Payload, Result<(), Fault>),
-    Received(Received),
-}
+use crate::{Error, ErrorKind, Group, Result};
 
 pub(super) struct Flight {
     group: Group,
     /// Absent once the engine has let go.
     op: Option<Op>,
-    /// Taken from the engine by the wait that ends in `finish`, which saves taking the lock again.
-    outcome: Option<Outcome>,
-    errand: Errand,
+    /// Boxed, since most requests have none and are moved often.
+    timing: Option<Box<Timing>>,
+}
+
+struct Timing {
+    /// Absent once it has been acted on.
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
-    is_timed_out: bool,
+    /// What to report in place of the cancellation that the deadline caused.
+    error: Option<Error>,
     /// A send whose payload nobody wants back can be left to finish alone when its time is up.
     may_abandon: bool,
 }
 
 impl Flight {
     #[inline]
-    pub(super) fn new(
-        group: &Group,
-        op: Op,
-        errand: Errand,
-        timeout: Option<Duration>,
-        may_abandon: bool,
-    ) -> Self {
-        Self {
-            group: group.clone(),
-            op: Some(op),
-            outcome: None,
-            errand,
-            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            alarm: None,
-            is_timed_out: false,
-            may_abandon,
-        }
+    pub(super) fn new(group: &Group, op: Op, timeout: Option<Duration>, may_abandon: bool) -> Self {
+        let timing = timeout.map(|timeout| {
+            let deadline = Instant::now().checked_add(timeout);
+            Box::new(Timing { deadline, alarm: None, error: None, may_abandon })
+        });
+        Self { group: group.clone(), op: Some(op), timing }
     }
 
     #[inline]
@@ -60,36 +47,26 @@ impl Flight {
         Patience::new(self.time_left())
     }
 
-    /// Waits for the end, and takes the outcome from the engine.
+    /// Waits for the end.
     #[inline]
     pub(super) fn land(&mut self, mut patience: Patience) {
-        while let Some(op) = self.op {
-            self.outcome = self.wait(op, &mut patience, |engine| collect(engine, op));
-            if self.outcome.is_some() {
-                self.op = None;
-            } else {
-                self.expire();
-                patience.lift_timeout();
-            }
+        while self.op.is_some_and(|op| !self.wait(op, &mut patience)) {
+            self.expire();
+            patience.lift_timeout();
         }
     }
 
-    /// Waits for the end, leaves the outcome with the engine, and says whether it is a failure.
+    /// Waits for the end, and says whether it is a failure.
     pub(super) fn settle(&mut self) -> bool {
-        while let Some(op) = self.op {
-            match self.wait(op, &mut self.patience(), |engine| Some(engine.fault(op).is_some())) {
-                Some(has_failed) => return has_failed,
-                None => self.expire(),
-            }
-        }
-        false
+        self.land(self.patience());
+        self.has_failed()
     }
 
     pub(super) fn wait_at_most(&mut self, timeout: Duration) -> bool {
         let Some(op) = self.op else { return true };
         let until_deadline = self.time_left().filter(|&left| left < timeout);
         let mut patience = Patience::new(Some(until_deadline.unwrap_or(timeout)));
-        self.wait(op, &mut patience, |_| Some(())).is_some()
+        self.wait(op, &mut patience)
             || until_deadline.is_some_and(|waited| {
                 self.expire();
                 self.wait_at_most(timeout - waited)
@@ -104,8 +81,9 @@ impl Flight {
     pub(super) fn test_or_wake(&mut self, waker: &Waker) -> bool {
         let has_ended = self.look(Some(waker.clone()));
         self.clear_alarm();
-        if !has_ended && let Some(deadline) = self.deadline {
-            self.alarm = Some(self.group.driver().set_alarm(deadline, waker.clone()));
+        if !has_ended && let Some(timing) = &mut self.timing {
+            let set = |deadline| self.group.driver().set_alarm(deadline, waker.clone());
+            timing.alarm = timing.deadline.map(set);
         }
         has_ended
     }
@@ -125,44 +103,42 @@ impl Flight {
         self.op.is_some_and(|op| self.group.driver().with(|engine| engine.fault(op).is_some()))
     }
 
-    /// The outcome, once, if it has ended.
+    /// The outcome of a send that has ended, once.
     #[inline]
-    pub(super) fn outcome(&mut self) -> Option<Outcome> {
-        if let Some(op) = self.op {
-            self.outcome = self.group.driver().with(|engine| collect(engine, op));
-            self.op = self.op.filter(|_| self.outcome.is_none());
-        }
-        self.outcome.take()
+    pub(super) fn sent(&mut self) -> Option<(Payload, Result<()>)> {
+        let Some(Op::Send(id)) = self.op else { return Some((Payload::default(), Ok(()))) };
+        let (payload, result) = self.group.driver().with(|engine| engine.finish_send(id))?;
+        self.op = None;
+        Some((payload, result.map_err(|fault| self.blame_timeout(self.group.explain(fault)))))
     }
 
-    pub(super) fn explain(&self, fault: Fault) -> Error {
-        self.blame_timeout(self.group.explain(fault))
+    /// The outcome of a receive that has ended, once.
+    #[inline]
+    pub(super) fn received(&mut self) -> Option<Received> {
+        let Some(Op::Receive(id)) = self.op else { return None };
+        self.group.driver().with(|engine| engine.finish_receive(id)).inspect(|_| self.op = None)
     }
 
     /// The engine knows a timeout only as a cancellation.
     #[cold]
-    pub(super) fn blame_timeout(&self, error: Error) -> Error {
-        match self.is_timed_out && error.kind() == ErrorKind::Cancelled {
-            true => self.group.timed_out(&self.errand).with_buffer_of(error),
-            false => error,
+    pub(super) fn blame_timeout(&mut self, error: Error) -> Error {
+        match self.timing.as_mut().and_then(|timing| timing.error.take()) {
+            Some(timeout) if error.kind() == ErrorKind::Cancelled => timeout.with_buffer_of(error),
+            _ => error,
         }
     }
 
-    #[inline]
-    fn wait<R>(
-        &self,
-        op: Op,
-        patience: &mut Patience,
-        mut at_end: impl FnMut(&mut Engine<Fabric>) -> Option<R>,
-    ) -> Option<R> {
+    /// Says whether it ended in time.
+    #[inline(never)]
+    fn wait(&self, op: Op, patience: &mut Patience) -> bool {
         let step = |engine: &mut Engine<Fabric>, is_long| {
             if let (Op::Send(id), true) = (op, is_long) {
                 engine.mark_stuck(id);
             }
             let moved = engine.has_ended(op) || engine.poll_until(Some(op));
-            if engine.has_ended(op) { Step::Ready(at_end(engine)) } else { Step::Pending(moved) }
+            if engine.has_ended(op) { Step::Ready(()) } else { Step::Pending(moved) }
         };
-        self.group.driver().wait(patience, &|| self.report(op), step).flatten()
+        self.group.driver().wait(patience, &|| self.report(op), step).is_some()
     }
 
     fn look(&mut self, mut waker: Option<Waker>) -> bool {
@@ -195,33 +171,36 @@ impl Flight {
     #[cold]
     fn expire(&mut self) {
         let Some(op) = self.op else { return };
-        self.deadline = None;
-        let is_abandoned = self.group.driver().with(|engine| {
+        let errand = self.errand(op);
+        let may_abandon = self.timing.as_ref().is_some_and(|timing| timing.may_abandon);
+        let (is_in_time, is_abandoned) = self.group.driver().with(|engine| {
             let is_open = !engine.has_ended(op);
-            self.is_timed_out = engine.cancel(op) != Cancellation::TooLate;
-            matches!(op, Op::Send(id)
-                if is_open && !self.is_timed_out && self.may_abandon && engine.abandon_send(id))
+            let is_in_time = engine.cancel(op) != Cancellation::TooLate;
+            let is_abandoned = matches!(op, Op::Send(id)
+                if is_open && !is_in_time && may_abandon && engine.abandon_send(id));
+            (is_in_time, is_abandoned)
         });
-        if is_abandoned {
-            (self.op, self.outcome) = (None, Some(Outcome::Sent(Payload::default(), Ok(()))));
-        }
+        self.clear_alarm();
+        let error = is_in_time.then(|| self.group.timed_out(&errand));
+        self.timing = Some(Box::new(Timing { deadline: None, alarm: None, error, may_abandon }));
+        self.op = self.op.filter(|_| !is_abandoned);
     }
 
     #[inline]
     fn time_left(&self) -> Option<Duration> {
-        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+        Some(self.timing.as_ref()?.deadline?.saturating_duration_since(Instant::now()))
     }
 
     #[inline]
     fn clear_alarm(&mut self) {
-        if let Some(alarm) = self.alarm.take() {
+        if let Some(alarm) = self.timing.as_mut().and_then(|timing| timing.alarm.take()) {
             self.group.driver().clear_alarm(alarm);
         }
     }
 
     #[cold]
     pub(super) fn report_any_of(&self, count: usize) {
-        let first = self.group.awaited(&self.errand);
+        let first = self.op.map_or_else(String::new, |op| self.group.awaited(&self.errand(op)));
         self.group.report_wait(format_args!("any of {count} requests, the first for {first}"));
     }
 
@@ -231,10 +210,15 @@ impl Flight {
             Op::Send(id) => Some(self.group.driver().with(|engine| engine.obstacle(id))),
             Op::Receive(_) => None,
         };
-        self.group.report_stall(&self.errand, obstacle);
+        self.group.report_stall(&self.errand(op), obstacle);
+    }
+
+    fn errand(&self, op: Op) -> Errand {
+        self.group.driver().with(|engine| engine.errand(op))
     }
 
     /// Returns only when the engine holds no loan for the request.
+    #[inline(never)]
     fn abandon(&self, op: Op) {
         let step = |engine: &mut Engine<Fabric>, _| {
             let is_abandoned = match op {
@@ -244,16 +228,6 @@ impl Flight {
             if is_abandoned { Step::Ready(()) } else { Step::Pending(engine.poll()) }
         };
         self.group.driver().wait(&mut Patience::new(None), &|| self.report(op), step);
-    }
-}
-
-#[inline]
-fn collect(engine: &mut Engine<Fabric>, op: Op) -> Option<Outcome> {
-    match op {
-        Op::Send(id) => {
-            engine.finish_send(id).map(|(payload, result)| Outcome::Sent(payload, result))
-        }
-        Op::Receive(id) => engine.finish_receive(id).map(Outcome::Received),
     }
 }
 

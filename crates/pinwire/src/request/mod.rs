@@ -14,9 +14,8 @@ use pinwire_engine::{Address, Engine, Filter, Op, Patience, ReceiveId, SendMode,
 use pinwire_memory::{Payload, Span};
 
 pub(crate) use self::finish::*;
-use self::flight::{Flight, Outcome};
+use self::flight::Flight;
 pub use self::many::{Requests, wait_all, wait_any};
-use crate::explain::Errand;
 use crate::{Error, ErrorKind, Group, Result};
 
 /// An operation in flight, which yields a `T`. Wait for it, or `.await` it on any runtime.
@@ -92,7 +91,6 @@ impl<T> Request<T> {
         finish: FinishSend<T>,
     ) -> Self {
         let Sending { to, mode, timeout } = *sending;
-        let errand = Errand::Send(to, payload.len());
         let may_go_direct = !mode.synchronous && !mode.gift;
         let urgency = if finish.keeps_buffer { Urgency::Soon } else { Urgency::Now };
         let started = group.driver().with(|engine| {
@@ -104,8 +102,7 @@ impl<T> Request<T> {
         Self(match started {
             Err((payload, is_held)) => State::Sent(payload, finish, is_held.then(|| group.clone())),
             Ok(id) => {
-                let flight =
-                    Flight::new(group, Op::Send(id), errand, timeout, !finish.keeps_buffer);
+                let flight = Flight::new(group, Op::Send(id), timeout, !finish.keeps_buffer);
                 State::Flying(flight, Finish::Send(finish))
             }
         })
@@ -121,18 +118,17 @@ impl<T> Request<T> {
         finish: FinishReceive<T>,
     ) -> Self {
         let id = group.driver().with(|engine| engine.start_receive(filter, target, span));
-        Self::receiving(group, id, filter, timeout, finish)
+        Self::receiving(group, id, timeout, finish)
     }
 
     #[inline]
     pub(crate) fn receiving(
         group: &Group,
         id: ReceiveId,
-        filter: Filter,
         timeout: Option<Duration>,
         finish: FinishReceive<T>,
     ) -> Self {
-        let flight = Flight::new(group, Op::Receive(id), Errand::Receive(filter), timeout, false);
+        let flight = Flight::new(group, Op::Receive(id), timeout, false);
         Self(State::Flying(flight, Finish::Receive(finish)))
     }
 
@@ -175,15 +171,14 @@ impl<T> Request<T> {
                 flush(group);
                 (finish.convert)(payload, Ok(()))
             }
-            State::Flying(mut flight, finish) => match (flight.outcome(), finish) {
-                (Some(Outcome::Sent(payload, result)), Finish::Send(finish)) => {
-                    (finish.convert)(payload, result.map_err(|fault| flight.explain(fault)))
-                }
-                (Some(Outcome::Received(received)), Finish::Receive(finish)) => {
-                    finish(flight.group(), received).map_err(|error| flight.blame_timeout(error))
-                }
-                _ => Err(spent()),
-            },
+            State::Flying(mut flight, Finish::Send(finish)) => {
+                let (payload, result) = flight.sent().ok_or_else(spent)?;
+                (finish.convert)(payload, result)
+            }
+            State::Flying(mut flight, Finish::Receive(finish)) => {
+                let received = flight.received().ok_or_else(spent)?;
+                finish(flight.group(), received).map_err(|error| flight.blame_timeout(error))
+            }
             State::Failed(error) => Err(error),
             State::Spent => Err(spent()),
         }

@@ -38,7 +38,7 @@ impl fmt::Display for Transport {
 
 /// A link whose handshake is done.
 pub(crate) enum Link {
-    Shm(pinwire_transport_shm::Link),
+    Shm(Box<pinwire_transport_shm::Link>),
     Verbs(Box<verbs::Link>, TcpStream),
     Tcp(TcpStream),
 }
@@ -103,7 +103,7 @@ impl Fabric {
     pub(super) fn attach(&mut self, peer: PeerId, link: Link) -> io::Result<()> {
         let (transport, in_use) = match link {
             Link::Shm(link) => {
-                self.shm.attach(peer, link);
+                self.shm.attach(peer, *link);
                 (Transport::Shm, &mut self.in_use.shm)
             }
             Link::Verbs(link, socket) => {

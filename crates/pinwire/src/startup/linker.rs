@@ -58,7 +58,7 @@ impl pinwire_bootstrap::Linker for Linker {
     type Link = Link;
 
     fn loopback(&self) -> io::Result<Link> {
-        self.shm.loopback().map(Link::Shm)
+        self.shm.loopback().map(|link| Link::Shm(link.into()))
     }
 
     fn handshake(
@@ -68,7 +68,9 @@ impl pinwire_bootstrap::Linker for Linker {
         is_dialler: bool,
     ) -> Result<Link, LinkError> {
         match connection {
-            Connection::Local(socket) => Ok(Link::Shm(self.shm.handshake(socket, is_dialler)?)),
+            Connection::Local(socket) => {
+                Ok(Link::Shm(Box::new(self.shm.handshake(socket, is_dialler)?)))
+            }
             Connection::Network(socket) => self.over_network(peer, socket, is_dialler),
         }
     }
