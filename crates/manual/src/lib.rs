@@ -1,0 +1,9 @@
+//! Makes each Rust block of the README and the docs a test.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../../docs/guide.md")]
+mod guide {}
