@@ -25,13 +25,19 @@ type News = Vec<(u32, Parting)>;
 /// word of a rank that has left should arrive before a failed call suggests that it died.
 const REPAIR_DELAY: Duration = Duration::from_millis(200);
 
+/// How long word of a rank that has left waits for company. When a whole job ends, this saves most
+/// of the flood.
+const GATHERING: Duration = Duration::from_millis(25);
+
 pub(super) struct Control {
     directory: Directory,
     lines: Vec<Line>,
     calls: BTreeMap<u32, Call>,
     departed: BTreeMap<u32, Parting>,
-    /// Departures that have not been passed on yet.
+    /// Departures that this rank's links have not been told of.
     news: News,
+    /// Departures that other ranks have not been told of, and when they will be.
+    unsent: Option<(News, Instant)>,
     /// The neighbours that start-up still waits for, or why it failed.
     awaited: Result<BTreeSet<u32>, Error>,
 }
@@ -56,7 +62,7 @@ impl Control {
             .collect();
         let calls = neighbours.range(me..).map(|&rank| (rank, Call::Due(Instant::now()))).collect();
         let (lines, departed, news) = Default::default();
-        Self { directory, lines, calls, departed, news, awaited: Ok(neighbours) }
+        Self { directory, lines, calls, departed, news, unsent: None, awaited: Ok(neighbours) }
     }
 
     pub(super) fn startup_outcome(&self, is_late: bool) -> Option<Result<(), Error>> {
@@ -86,6 +92,7 @@ impl Control {
 
     pub(super) fn watch<'fd>(&'fd self, watch: &mut Watch<'fd>) {
         self.lines.iter().for_each(|line| line.stream.watch(watch));
+        self.unsent.iter().for_each(|(_, time)| watch.until(*time));
         for call in self.calls.values() {
             match call {
                 Call::Due(time) => watch.until(*time),
@@ -120,14 +127,19 @@ impl Control {
         if !self.news.is_empty() {
             self.lines.retain(|line| !self.departed.contains_key(&line.rank));
             self.calls.retain(|rank, _| !self.departed.contains_key(rank));
-            self.lines.iter_mut().for_each(|line| line.stream.send(&self.news));
             self.repair(repair_at);
+            self.unsent.get_or_insert((News::new(), now + GATHERING)).0.extend(self.news.clone());
+        }
+        let is_urgent = self.news.iter().any(|(_, parting)| *parting != Parting::Left);
+        if let Some((news, _)) = self.unsent.take_if(|(_, time)| is_urgent || *time <= now) {
+            self.lines.iter_mut().for_each(|line| line.stream.send(&news));
         }
         std::mem::take(&mut self.news)
     }
 
     pub(super) fn depart(&mut self, parting: Parting) {
-        let news = vec![(self.directory.roster.rank(), parting)];
+        let mut news = self.unsent.take().map_or_else(News::new, |(news, _)| news);
+        news.push((self.directory.roster.rank(), parting));
         self.lines.iter_mut().for_each(|line| line.stream.send(&news));
     }
 

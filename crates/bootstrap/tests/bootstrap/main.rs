@@ -2,6 +2,7 @@
 
 mod launchers;
 mod meetings;
+mod pmi;
 mod settings;
 mod strangers;
 mod support;
