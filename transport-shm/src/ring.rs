@@ -124,6 +124,8 @@ impl Producer {
 
     #[inline(never)]
     fn push_long(&mut self, kind: u8, header: &Header, payload: &[u8]) -> bool {
+        // The stamp is written last, but its line is the slowest to come.
+        self.expect_push();
         self.push_lines(lines_for(payload.len()) as u64, kind, header, payload)
     }
 
