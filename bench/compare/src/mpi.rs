@@ -57,8 +57,7 @@ const PEERS: &[Peer] = {
 
 const LOOPBACK: &str = "UCX_NET_DEVICES=lo FI_TCP_IFACE=lo";
 /// By default Open MPI uses UCX only where there is RDMA hardware.
-const OPEN_MPI: &str = "pml_ucx_tls=any pml_ucx_devices=any btl_tcp_if_include=lo \
-    oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo";
+const OPEN_MPI: &str = "pml_ucx_tls=any pml_ucx_devices=any btl_tcp_if_include=lo";
 /// The largest message that every library sends eagerly.
 const EAGER: usize = 1 << 10;
 

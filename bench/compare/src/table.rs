@@ -20,8 +20,9 @@ impl Times {
         Some(Self { name, role, least, median, most })
     }
 
-    fn line(&self, ours: Option<&Self>) -> String {
-        let (scale, unit) = match self.median {
+    /// `shortest` chooses the unit, so that lines can be compared at a glance.
+    fn line(&self, ours: Option<&Self>, shortest: f64) -> String {
+        let (scale, unit) = match shortest {
             ..1e4 => (1.0, "ns"),
             ..1e7 => (1e3, "µs"),
             _ => (1e6, "ms"),
@@ -31,12 +32,12 @@ impl Times {
         let (name, spread) = (format!("{}{floor}", self.name), format!("{least:.1} to {most:.1}"));
         let ratio = ours.filter(|_| self.role != Role::Ours).map(|ours| ours.median / self.median);
         let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}"));
-        format!("  {name:<20} {median:>8.1} {unit} {spread:>20} {ratio:>8}")
+        format!("  {name:<20} {median:>10.1} {unit} {spread:>22} {ratio:>8}")
     }
 }
 
 pub(crate) fn heading() -> String {
-    format!("  {:<20} {:>11} {:>20} {:>8}", "", "median", "spread", "pinwire÷")
+    format!("  {:<20} {:>13} {:>22} {:>8}", "", "median", "spread", "pinwire÷")
 }
 
 /// The lines for one size of a row. A brief one leaves out all peers but the best.
@@ -44,9 +45,10 @@ pub(crate) fn lines(row: &Row, size: usize, all: &[Times], is_brief: bool) -> Ve
     let ours = all.iter().find(|times| times.role == Role::Ours);
     let peers = all.iter().filter(|times| times.role == Role::Peer);
     let best = peers.min_by(|a, b| a.median.total_cmp(&b.median));
+    let shortest = all.iter().map(|times| times.median).fold(f64::MAX, f64::min);
     let mut lines = vec![title(row, size)];
     for times in all {
-        let line = times.line(ours);
+        let line = times.line(ours, shortest);
         match ours.zip(best.filter(|best| best.name == times.name)) {
             Some((ours, best)) => {
                 let verdict = verdict(ours, best, row.target);
