@@ -50,9 +50,10 @@ PartitionName=all Nodes=node0 Default=YES State=UP
 ";
 
 #[test]
-#[ignore = "needs Slurm and namespaces"]
+#[ignore = "needs Slurm, namespaces and root"]
 fn a_job_starts_and_exits_under_slurm_in_every_mode() {
     let program = Program::new(report);
+    assert!(rustix::process::geteuid().is_root(), "Slurm does not start in a user namespace");
     sandboxed(|| {
         fs::write("/run/slurm.conf", SLURM_CONF).unwrap();
         // Slurm resolves no IPv4 name on a host whose only addresses are loopback ones.
