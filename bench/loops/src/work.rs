@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use pinwire::{Buf, Group};
+use pinwire::{Buf, Group, InPlace};
 
 const STREAM_WINDOW: usize = 64;
 const BACKLOG_WINDOW: usize = 256;
@@ -29,10 +29,8 @@ impl<'a> Work<'a> {
             "stream" => self.stream(),
             "backlog" => self.backlog(),
             "barrier" => self.time(1, || Ok(self.world.barrier()?)),
-            #[cfg(any())]
-            "allreduce" => self.all_reduce(&mut vec![0.0; self.words]),
-            #[cfg(any())]
-            "allreduce-bufs" => self.all_reduce(&mut self.world.alloc(self.words)?),
+            "allreduce" => self.all_reduce(&mut vec![0.0; self.words][..]),
+            "allreduce-bufs" => self.all_reduce(&mut self.world.alloc::<f64>(self.words)?),
             _ => bail!("pinwire has no loop called {name}"),
         }
     }
@@ -102,14 +100,15 @@ impl<'a> Work<'a> {
         Ok(time)
     }
 
-    // Left out until `Group` has `all_reduce`.
-    #[cfg(any())]
-    fn all_reduce(&self, numbers: &mut [f64]) -> Result<f64> {
+    fn all_reduce<D>(&self, numbers: &mut D) -> Result<f64>
+    where
+        D: InPlace<Element = f64> + AsMut<[f64]> + ?Sized,
+    {
         let time = self.time(1, || Ok(self.world.all_reduce(numbers, pinwire::Sum)?))?;
-        numbers.iter_mut().zip(0..).for_each(|(number, index)| *number = f64::from(index));
+        numbers.as_mut().iter_mut().zip(0..).for_each(|(number, index)| *number = f64::from(index));
         self.world.all_reduce(numbers, pinwire::Sum)?;
         let sums = (0..).map(|index| (index * self.world.size()) as f64);
-        ensure!(numbers.iter().copied().eq(sums.take(self.words)), "wrong sum");
+        ensure!(numbers.as_mut().iter().copied().eq(sums.take(self.words)), "wrong sum");
         Ok(time)
     }
 
@@ -150,11 +149,7 @@ impl<'a> Work<'a> {
                 round()?;
             }
             let mut took = [start.elapsed().as_secs_f64()];
-            if self.is_first {
-                (1..world.size()).try_for_each(|rank| world.to(rank).send(&took))?;
-            } else {
-                world.from(0).recv_into(&mut took)?;
-            }
+            world.broadcast(0, &mut took)?;
             Ok(took[0])
         };
         Ok(pinwire_loops::time_round(self.seconds, run)? / operations as f64)

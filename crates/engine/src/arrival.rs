@@ -243,6 +243,7 @@ impl Core {
                 return;
             }
             Control::Withdraw(stream) => return self.take_withdrawal(id, stream),
+            Control::Revoke(revocation) => return self.take_revocation(revocation),
             Control::Goodbye => return self.take_goodbye(id),
             Control::Done(stream) => (stream, Ok(())),
             Control::Refuse(stream) => (stream, Err(Fault::Gone(id, Departure::Left))),

@@ -139,6 +139,7 @@ impl Core {
         self.notices.has_news = true;
         if matches!(peer.link, Link::Unused | Link::Dialling) {
             peer.link = Link::Open(limits);
+            self.tell_revocations(id);
             self.top_up(id);
         } else {
             peer.link = Link::Condemned;
@@ -219,6 +220,9 @@ impl Core {
 
     /// Whether a receive with no message should wait. An error about a loss counts as its report.
     pub(crate) fn may_hear_from(&mut self, filter: &Filter) -> Result<(), Fault> {
+        if let Some(revocation) = self.revocations.covering(filter.context, filter.tag) {
+            return Err(Fault::Revoked(revocation));
+        }
         match filter.source {
             Some(source) => self.reach(source).map(drop),
             None if self.is_leaving => Err(Fault::Closed),

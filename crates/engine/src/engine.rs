@@ -12,6 +12,7 @@ use crate::matching::{Posted, Waiting};
 use crate::message::Message;
 use crate::peer::{Link, Peer, Peers};
 use crate::receive::{Receive, ReceiveStage};
+use crate::revocation::Revocations;
 use crate::send::{Send, SendStage};
 use crate::storage::Storage;
 use crate::transport::Transport;
@@ -59,6 +60,7 @@ pub(crate) struct Core {
     /// Peers for which something is queued.
     pub(crate) with_output: Vec<PeerId>,
     pub(crate) rosters: Rosters,
+    pub(crate) revocations: Revocations,
     pub(crate) budget: Budget,
     pub(crate) storage: Storage,
 
@@ -103,6 +105,7 @@ impl<T: Transport> Engine<T> {
             links: 0,
             with_output: Vec::new(),
             rosters: Rosters::default(),
+            revocations: Revocations::default(),
             budget: Budget::new(config.budget),
             storage: Storage::default(),
             sends: Slab::new(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pinwire_memory::TypeInfo;
 
-use crate::{Arrived, PeerId};
+use crate::{Arrived, PeerId, Revocation};
 
 /// How a peer went away.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub enum Fault {
     AllGone,
     /// The sender took back a message that was claimed.
     Withdrawn(PeerId),
+    /// Some rank gave up the conversation that the receive belongs to.
+    Revoked(Revocation),
     /// The request was cancelled before its match.
     Cancelled,
     /// A close gave up on this peer after this long.

@@ -6,7 +6,7 @@
 //! One message passes through these modules in order: `send` (a request begins), `output` (its
 //! envelope and bytes leave, as `credit` allows), `wire`, `arrival` (the frame comes in),
 //! `matching`, and `delivery` (its bytes reach the `receive`). `direct` is the short cut for small
-//! messages. `cancel` and `departure` end things early.
+//! messages. `cancel`, `departure` and `revocation` end things early.
 
 #![forbid(unsafe_code)]
 
@@ -25,6 +25,7 @@ mod output;
 mod peer;
 mod progress;
 mod receive;
+mod revocation;
 mod send;
 mod storage;
 pub mod transport;
@@ -41,5 +42,6 @@ pub use message::MessageId;
 pub use peer::Counters;
 pub use progress::{Alarm, Driver, Patience, Policy, Spin, Step};
 pub use receive::{ReceiveId, Received, Target};
+pub use revocation::Revocation;
 pub use send::{Obstacle, SendId, SendMode};
 pub use transport::PeerId;

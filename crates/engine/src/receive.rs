@@ -163,10 +163,12 @@ impl Core {
     pub(crate) fn offer(&mut self, id: MessageId) {
         // A message that was withdrawn under a claim concerns no other receive.
         let is_withdrawn = matches!(self.messages[id.0].stage, Stage::Lost(Fault::Withdrawn(_)));
-        if self.is_leaving || is_withdrawn {
+        let arrived = self.messages[id.0].arrived;
+        let revoked =
+            self.revocations.covering(arrived.envelope.context, Some(arrived.envelope.tag));
+        if self.is_leaving || is_withdrawn || revoked.is_some() {
             return self.discard(id);
         }
-        let arrived = self.messages[id.0].arrived;
         while let Some(receive) = self.posted.first_for(&arrived) {
             if self.pair(id, receive) {
                 return;

@@ -8,7 +8,7 @@
 use pinwire_memory::Fingerprint;
 
 use crate::transport::{Header, Limits, RemoteKey, StreamId};
-use crate::{Context, Envelope, Tag};
+use crate::{Context, Envelope, PeerId, Revocation, Tag};
 
 const WHOLE: u8 = 1;
 const EAGER: u8 = 2;
@@ -24,6 +24,7 @@ const WITHDRAW: u8 = 11;
 const WITHDRAWN: u8 = 12;
 const GOODBYE: u8 = 13;
 const EMPTY: u8 = 14;
+const REVOKE: u8 = 15;
 
 #[derive(Debug, PartialEq)]
 pub enum Frame<'a> {
@@ -78,6 +79,8 @@ pub enum Control {
     Withdraw(StreamId),
     /// The receiver agrees never to read those exposed bytes.
     Withdrawn(StreamId),
+    /// These messages will not come, and are not wanted.
+    Revoke(Revocation),
     /// No message follows, and none is wanted.
     Goodbye,
 }
@@ -115,6 +118,10 @@ pub(crate) fn control(control: Control) -> Header {
         Control::Withdraw(stream) => (WITHDRAW, stream.0, 0),
         Control::Withdrawn(stream) => (WITHDRAWN, stream.0, 0),
         Control::Goodbye => (GOODBYE, 0, 0),
+        Control::Revoke(Revocation { context, first, culprit, reason }) => {
+            let first = u64::from(REVOKE) | u64::from(first.0) << 32;
+            return [first, context.0, culprit.0.into(), reason.into()];
+        }
     };
     [kind.into(), first, second, 0]
 }
@@ -142,6 +149,12 @@ pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
         WITHDRAW => Control::Withdraw(stream),
         WITHDRAWN => Control::Withdrawn(stream),
         GOODBYE => Control::Goodbye,
+        REVOKE => Control::Revoke(Revocation {
+            context: Context(header[1]),
+            first: Tag((header[0] >> 32) as u32),
+            culprit: PeerId(header[2].try_into().ok()?),
+            reason: header[3].try_into().ok()?,
+        }),
         _ => return None,
     };
     Some(Frame::Control(control))

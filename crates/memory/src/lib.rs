@@ -11,22 +11,26 @@ mod frozen;
 mod heap;
 mod lease;
 mod loan;
+mod located;
 mod payload;
 mod plain;
 #[cfg(feature = "poison")]
 mod poison;
 mod pool;
 mod region;
+mod simd;
 mod span;
 
 pub use buf::Buf;
 pub use frozen::{Frozen, View};
 pub use lease::{Lease, Lender};
 pub use loan::{Lent, lend, lend_mut};
+pub use located::Located;
 pub use payload::Payload;
 pub use plain::{
     Fingerprint, Plain, TypeInfo, bytes_of, bytes_of_mut, elements_of, elements_of_mut,
 };
 pub use pool::Pool;
 pub use region::{Place, Region, RegionId};
+pub use simd::combine_into;
 pub use span::Span;

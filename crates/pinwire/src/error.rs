@@ -36,6 +36,10 @@ pub enum ErrorKind {
     PeerLeft,
     /// The other rank has died, or cannot be reached.
     PeerLost,
+    /// The other rank panicked or failed in the middle of a collective.
+    PeerFailed,
+    /// The ranks made different collective calls. The group can still be used.
+    Disagreement,
     /// This process is closing its connections.
     Closed,
 }
@@ -75,6 +79,12 @@ impl Error {
 
     pub(crate) fn about(mut self, rank: usize) -> Self {
         self.0.rank = Some(rank);
+        self
+    }
+
+    /// Names the collective that failed.
+    pub(crate) fn during(mut self, collective: impl fmt::Display) -> Self {
+        self.0.text = format!("{collective} failed: {}", self.0.text);
         self
     }
 

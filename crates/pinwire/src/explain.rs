@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use pinwire_engine::{
-    Address, Arrived, Departure, Errand, Fault, Filter, Obstacle, PeerId, SentType,
+    Address, Arrived, Departure, Errand, Fault, Filter, Obstacle, PeerId, Policy, SentType,
 };
 
 use crate::value::VALUE;
@@ -83,6 +83,7 @@ pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault
         Fault::Withdrawn(peer) => {
             concerning(ErrorKind::Cancelled, peer, &"which cancelled the message that was claimed")
         }
+        Fault::Revoked(revocation) => crate::collective::explain(me, rank_of, &revocation),
         Fault::Cancelled => {
             Error::new(ErrorKind::Cancelled, format_args!("rank {me} cancelled the request"))
         }
@@ -99,6 +100,13 @@ pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault
             format_args!("rank {me} has closed its connections, as its process is ending"),
         ),
     }
+}
+
+/// Says on standard error that rank `me` has waited long.
+pub(crate) fn report_wait(me: usize, policy: &Policy, awaited: impl Display) {
+    let line = format!("pinwire: rank {me} has waited {:?} for {awaited}\n", policy.stall_after);
+    // With standard error closed there is nobody to tell.
+    drop(io::stderr().write_all(line.as_bytes()));
 }
 
 fn contents(arrived: &Arrived, sent: &SentType) -> String {
@@ -151,17 +159,11 @@ impl Group {
     }
 
     pub(crate) fn report_wait(&self, awaited: impl Display) {
-        let (me, time) = (self.rank(), self.driver().policy().stall_after);
-        let line = format!("pinwire: rank {me} has waited {time:?} for {awaited}\n");
-        // With standard error closed there is nobody to tell.
-        drop(io::stderr().write_all(line.as_bytes()));
+        report_wait(self.rank(), self.driver().policy(), awaited);
     }
 
     pub(crate) fn awaited(&self, errand: &Errand) -> String {
         match errand {
-            Errand::Send(to, _) if to.context != self.context() => {
-                format!("rank {} in a collective", self.rank_of(to.peer))
-            }
             Errand::Send(to, len) => {
                 format!(
                     "rank {} to receive {len} bytes with tag {}",
@@ -169,11 +171,10 @@ impl Group {
                     to.tag.0
                 )
             }
-            Errand::Receive(Filter { context, source, tag }) => {
+            Errand::Receive(Filter { source, tag, .. }) => {
                 let source =
                     source.map_or("any rank".into(), |peer| format!("rank {}", self.rank_of(peer)));
                 match tag {
-                    _ if *context != self.context() => format!("{source} in a collective"),
                     Some(tag) => format!("a message from {source} with tag {}", tag.0),
                     None => format!("a message from {source} with any tag"),
                 }

@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use pinwire_engine::{Context, Driver, Patience, PeerId, Step};
 
+use crate::collective::Circle;
 use crate::startup::{Endpoint, Fabric};
 use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
@@ -24,6 +25,7 @@ struct Membership {
     members: Arc<[PeerId]>,
     /// The members whose rank is not their id.
     renumbered: HashMap<PeerId, usize>,
+    circle: Arc<Circle>,
 }
 
 impl Group {
@@ -97,7 +99,9 @@ impl Group {
         endpoint.driver.with(|engine| engine.open_group(context, members.clone()));
         let numbered = members.iter().copied().zip(0..);
         let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
-        Self(Arc::new(Membership { endpoint, context, rank, members, renumbered }))
+        let host_of = |peer| endpoint.host_of(peer);
+        let circle = Arc::new(Circle::new(Context(context.0 + 1), rank, members.clone(), host_of));
+        Self(Arc::new(Membership { endpoint, context, rank, members, renumbered, circle }))
     }
 
     #[inline]
@@ -108,6 +112,11 @@ impl Group {
     #[inline]
     pub(crate) fn driver(&self) -> &Driver<Fabric> {
         &self.0.endpoint.driver
+    }
+
+    #[inline]
+    pub(crate) fn circle(&self) -> &Arc<Circle> {
+        &self.0.circle
     }
 
     #[inline]

@@ -18,9 +18,9 @@
 
 #![forbid(unsafe_code)]
 
-mod barrier;
 mod buffer;
 mod claim;
+mod collective;
 mod error;
 mod exchange;
 mod explain;
@@ -34,11 +34,12 @@ mod value;
 
 pub use buffer::{Buffer, BufferMut};
 pub use claim::Claim;
+pub use collective::{BitAnd, BitOr, BitXor, InPlace, Max, Min, Operator, Product, Sum};
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::Exchange;
 pub use group::Group;
 pub use pinwire_derive::Plain;
-pub use pinwire_memory::{Buf, Frozen, Plain};
+pub use pinwire_memory::{Buf, Frozen, Located, Plain};
 pub use receive::{Receiver, Status};
 pub use request::{Request, Requests, wait_all, wait_any};
 pub use send::Sender;

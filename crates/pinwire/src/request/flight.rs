@@ -199,9 +199,8 @@ impl Flight {
     }
 
     #[cold]
-    pub(super) fn report_any_of(&self, count: usize) {
-        let first = self.op.map_or_else(String::new, |op| self.group.awaited(&self.errand(op)));
-        self.group.report_wait(format_args!("any of {count} requests, the first for {first}"));
+    pub(super) fn awaited(&self) -> String {
+        self.op.map_or_else(String::new, |op| self.group.awaited(&self.errand(op)))
     }
 
     #[cold]

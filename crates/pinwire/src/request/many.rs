@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use pinwire_engine::Spin;
 
-use super::{Request, State};
+use super::{Flight, Request, State};
 use crate::Result;
 
 /// How long [`wait_any`] polls before it sleeps.
@@ -20,20 +20,21 @@ pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)>
     let mut waker = None;
     let mut is_reported = false;
     let index = loop {
-        let has_ended = |request: &mut Request<T>| match (request.flight(), &waker) {
-            (None, _) => true,
-            (Some(flight), None) => flight.test(),
-            (Some(flight), Some(waker)) => flight.test_or_wake(waker),
-        };
+        let has_ended = |request: &mut Request<T>| request.test_or_wake(waker.as_ref());
         if let Some(index) = requests.iter_mut().position(has_ended) {
             break index;
         }
-        let State::Flying(first, _) = &requests.first()?.0 else { continue };
-        let policy = first.group().driver().policy();
+        let (group, first): (_, &dyn Fn() -> String) = match &requests.first()?.0 {
+            State::Flying(flight, _) => (flight.group(), &|| flight.awaited()),
+            State::Collective(running) => (running.group(), &|| running.awaited()),
+            _ => continue,
+        };
+        let policy = group.driver().policy();
         let waited = started.get_or_insert_with(Instant::now).elapsed();
         if !is_reported && waited >= policy.stall_after {
             is_reported = true;
-            first.report_any_of(requests.len());
+            let (count, first) = (requests.len(), first());
+            group.report_wait(format_args!("any of {count} requests, the first for {first}"));
         }
         match policy.spin {
             Spin::Always => {}
@@ -78,9 +79,9 @@ mod sealed {
 impl<T> Request<T> {
     /// Waits for the end, but takes only a failure, so that a drop can still put a message back.
     fn settle(&mut self) -> Result<()> {
-        let has_failed = match self.flight() {
-            Some(flight) => flight.settle(),
-            None => self.has_failed(),
+        let has_failed = match &mut self.0 {
+            State::Collective(running) => running.settle(),
+            _ => self.flight().map(Flight::settle).unwrap_or_else(|| self.has_failed()),
         };
         if has_failed { self.finish().map(drop) } else { Ok(()) }
     }

@@ -5,7 +5,7 @@ mod flight;
 mod many;
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{fmt, mem};
 
@@ -16,6 +16,7 @@ use pinwire_memory::{Payload, Span};
 pub(crate) use self::finish::*;
 use self::flight::Flight;
 pub use self::many::{Requests, wait_all, wait_any};
+use crate::collective::Running;
 use crate::{Error, ErrorKind, Group, Result};
 
 /// An operation in flight, which yields a `T`. Wait for it, or `.await` it on any runtime.
@@ -30,6 +31,7 @@ enum State<T> {
     /// It left at once. The group is kept if the frame may be waiting for company.
     Sent(Payload, FinishSend<T>, Option<Group>),
     Flying(Flight, Finish<T>),
+    Collective(Box<Running<T>>),
     Failed(Error),
     Spent,
 }
@@ -51,22 +53,27 @@ impl<T> Request<T> {
     /// Waits for the operation to end.
     #[inline]
     pub fn wait(mut self) -> Result<T> {
-        if let State::Flying(flight, _) = &mut self.0 {
-            flight.land(flight.patience());
+        match &mut self.0 {
+            State::Flying(flight, _) => flight.land(flight.patience()),
+            State::Collective(running) => drop(running.settle()),
+            _ => {}
         }
         self.finish()
     }
 
     /// Moves things along once, and says whether [`wait`](Self::wait) would now return at once.
     pub fn test(&mut self) -> bool {
-        self.flight().is_none_or(Flight::test)
+        self.test_or_wake(None)
     }
 
     /// Waits at most this long, and says whether [`wait`](Self::wait) would now return at once. The
     /// operation goes on either way.
     #[must_use]
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        self.flight().is_none_or(|flight| flight.wait_at_most(timeout))
+        match &mut self.0 {
+            State::Collective(running) => running.wait_at_most(timeout),
+            _ => self.flight().is_none_or(|flight| flight.wait_at_most(timeout)),
+        }
     }
 
     /// Cancels a receive that has not matched, or a send whose data has not begun to leave. Returns
@@ -81,6 +88,10 @@ impl<T> Request<T> {
 
     pub(crate) fn failed(error: Error) -> Self {
         Self(State::Failed(error))
+    }
+
+    pub(crate) fn running(running: Running<T>) -> Self {
+        Self(State::Collective(Box::new(running)))
     }
 
     #[inline]
@@ -147,9 +158,18 @@ impl<T> Request<T> {
 
     pub(crate) fn has_failed(&self) -> bool {
         match &self.0 {
-            State::Sent(..) => false,
+            State::Sent(..) | State::Collective(_) => false,
             State::Flying(flight, _) => flight.has_failed(),
             State::Failed(_) | State::Spent => true,
+        }
+    }
+
+    /// Says whether it has ended. If not, `waker` is woken when it may have.
+    fn test_or_wake(&mut self, waker: Option<&Waker>) -> bool {
+        match (&mut self.0, waker) {
+            (State::Collective(running), _) => running.test(waker),
+            (_, Some(waker)) => self.flight().is_none_or(|flight| flight.test_or_wake(waker)),
+            (_, None) => self.flight().is_none_or(Flight::test),
         }
     }
 
@@ -158,7 +178,7 @@ impl<T> Request<T> {
         match &mut self.0 {
             State::Flying(flight, _) => return Some(flight),
             State::Sent(_, _, group) => flush(group.take()),
-            State::Failed(_) | State::Spent => {}
+            State::Collective(_) | State::Failed(_) | State::Spent => {}
         }
         None
     }
@@ -179,6 +199,7 @@ impl<T> Request<T> {
                 let received = flight.received().ok_or_else(spent)?;
                 finish(flight.group(), received).map_err(|error| flight.blame_timeout(error))
             }
+            State::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
             State::Failed(error) => Err(error),
             State::Spent => Err(spent()),
         }
@@ -201,7 +222,7 @@ impl<T> Future for Request<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        match self.flight().is_none_or(|flight| flight.test_or_wake(context.waker())) {
+        match self.test_or_wake(Some(context.waker())) {
             true => Poll::Ready(self.finish()),
             false => Poll::Pending,
         }

@@ -13,11 +13,13 @@ use pinwire_transport_tcp::Tcp;
 use super::linker::Linker;
 use super::verbs::{self, Verbs};
 use super::{Fabric, Transport, cannot, exit, from_bootstrap};
+use crate::collective::Tasks;
 use crate::{Error, Group};
 
 pub(crate) struct Endpoint {
     pub(crate) driver: Driver<Fabric>,
     pub(crate) settings: Settings,
+    pub(crate) tasks: Tasks,
     roster: Arc<Roster>,
     device: Option<String>,
     /// Gone once closed. It stays locked while closing, so that an exit waits for a close.
@@ -52,6 +54,7 @@ impl Endpoint {
         let endpoint = Arc::new(Self {
             driver,
             settings,
+            tasks: Tasks::default(),
             roster,
             device,
             switchboard,
@@ -79,7 +82,6 @@ impl Endpoint {
     }
 
     /// Equal for ranks that share memory, and the same on every rank.
-    #[expect(dead_code, reason = "no collective looks at hosts yet")]
     pub(crate) fn host_of(&self, peer: PeerId) -> u32 {
         let may_share = peer.0 < self.roster.size()
             && matches!(self.roster.asked_by(peer.0), TransportChoice::Auto | TransportChoice::Shm);
@@ -91,6 +93,7 @@ impl Endpoint {
     pub(crate) fn close(&self) -> Result<(), Error> {
         let mut open = self.switchboard.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(switchboard) = open.take() else { return Ok(()) };
+        self.tasks.wait(&self.driver, self.settings.close_timeout);
         // The switchboard runs on, since a send may still be waiting for its link.
         let outcome = self.driver.close(self.settings.close_timeout);
         switchboard.leave();

@@ -1,0 +1,105 @@
+//! Gives up a conversation among several ranks, so that none of them waits for one that has failed.
+//!
+//! A rank that revokes tells every member that it has, or later gets, a link to. Whoever waits for
+//! it has such a link, fails, and revokes in turn.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::engine::Core;
+use crate::message::Holder;
+use crate::transport::Transport;
+use crate::wire::Control;
+use crate::{Context, Engine, Fault, MessageId, PeerId, Tag};
+
+/// Past this many contexts, a peer's revocations are ignored.
+const MAX_HEARD: usize = 1 << 16;
+
+/// Says that a context's messages are unwanted from one tag on, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revocation {
+    /// Whose tags count up, and wrap.
+    pub context: Context,
+    /// The first tag that is revoked.
+    pub first: Tag,
+    /// The rank at fault.
+    pub culprit: PeerId,
+    /// What it did. The engine carries this unread.
+    pub reason: u32,
+}
+
+impl Revocation {
+    fn covers(&self, tag: Tag) -> bool {
+        tag.0.wrapping_sub(self.first.0).cast_signed() >= 0
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Revocations {
+    known: FxHashMap<Context, Revocation>,
+    /// What this engine tells, and to whom.
+    told: FxHashMap<Context, (Revocation, Arc<[PeerId]>)>,
+}
+
+impl Revocations {
+    #[inline]
+    pub(crate) fn covering(&self, context: Context, tag: Option<Tag>) -> Option<Revocation> {
+        self.known.get(&context).filter(|known| tag.is_some_and(|tag| known.covers(tag))).copied()
+    }
+}
+
+impl<T: Transport> Engine<T> {
+    /// Fails the receives and discards the messages that `revocation` covers, now and later, here
+    /// and at `members`. Returns the revocation in force, which may be an earlier one.
+    pub fn revoke(&mut self, revocation: Revocation, members: &Arc<[PeerId]>) -> Revocation {
+        let core = &mut self.core;
+        let in_force = core.heed(revocation);
+        let before = core.revocations.told.insert(in_force.context, (in_force, members.clone()));
+        if before.is_none_or(|(before, _)| before != in_force) {
+            for &member in members.iter() {
+                core.tell(member, Control::Revoke(in_force));
+            }
+        }
+        self.pump();
+        in_force
+    }
+}
+
+impl Core {
+    pub(crate) fn take_revocation(&mut self, revocation: Revocation) {
+        if self.revocations.known.len() < MAX_HEARD {
+            self.heed(revocation);
+        }
+    }
+
+    pub(crate) fn tell_revocations(&mut self, peer: PeerId) {
+        let told = self.revocations.told.values().filter(|(_, members)| members.contains(&peer));
+        for revocation in told.map(|(revocation, _)| *revocation).collect::<Vec<_>>() {
+            self.tell(peer, Control::Revoke(revocation));
+        }
+    }
+
+    fn heed(&mut self, revocation: Revocation) -> Revocation {
+        if let Some(earlier) = self.revocations.covering(revocation.context, Some(revocation.first))
+        {
+            return earlier;
+        }
+        self.revocations.known.insert(revocation.context, revocation);
+        for (filter, receive) in self.posted.in_order() {
+            if let Some(revocation) = self.revocations.covering(filter.context, filter.tag) {
+                self.end_receive(receive, Err(Fault::Revoked(revocation)), None);
+            }
+        }
+        let unwanted = self.messages.iter().filter(|(_, message)| {
+            let envelope = &message.arrived.envelope;
+            message.holder == Holder::Queue
+                && envelope.context == revocation.context
+                && revocation.covers(envelope.tag)
+        });
+        for message in unwanted.map(|(id, _)| MessageId(id)).collect::<Vec<_>>() {
+            self.discard(message);
+        }
+        revocation
+    }
+}

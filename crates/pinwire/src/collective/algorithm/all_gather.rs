@@ -1,0 +1,79 @@
+//! All-gather, of equal parts and of any.
+
+use pinwire_memory::Span;
+
+use crate::collective::call::{Call, Comm};
+use crate::collective::layout::{Team, powers_below};
+use crate::collective::parts::Parts;
+
+const COUNT: usize = size_of::<u64>();
+
+impl<C: Comm> Call<'_, C> {
+    pub(in crate::collective) async fn all_gather(&mut self, part: &[u8], whole: &mut Span) {
+        if self.round_pools(self.size(), part.len()) {
+            let pooled = self.pool(whole.len(), self.rank() * part.len(), part).await;
+            if !self.has_failed() {
+                whole.copy_from_slice(&pooled);
+            }
+        } else if self.agreed().await {
+            let parts = Parts::of_lengths(vec![part.len(); self.size()]);
+            self.all_gather_parts(&parts, part, whole).await;
+        }
+    }
+
+    /// Agrees, and learns every rank's length. After a failure they are all zero.
+    pub(in crate::collective) async fn exchange_lengths(&mut self, len: usize) -> Parts {
+        let mut counts = Span::from(vec![0u8; self.size() * COUNT]);
+        self.all_gather(&(len as u64).to_le_bytes(), &mut counts).await;
+        if self.has_failed() {
+            counts.fill(0);
+        }
+        let length = |count: &[u8; COUNT]| u64::from_le_bytes(*count).try_into();
+        Parts::of_lengths(
+            counts.as_chunks().0.iter().map(|count| length(count).unwrap_or(usize::MAX)),
+        )
+    }
+
+    /// All-gathers after an agreement.
+    pub(in crate::collective) async fn all_gather_parts(
+        &mut self,
+        parts: &Parts,
+        own: &[u8],
+        whole: &mut Span,
+    ) {
+        let team = &self.circle.all;
+        // Up to three ranks, a ring has no more steps than Bruck's algorithm.
+        if team.size() <= 3 || whole.len() / team.size() >= self.circle.tuning.ring_part {
+            whole[parts.range(team.me)].copy_from_slice(own);
+            let mut pieces = parts.cut(whole);
+            self.all_gather_by_ring(team, &mut pieces).await;
+            *whole = self.rejoin(pieces);
+        } else {
+            whole[..own.len()].copy_from_slice(own);
+            self.all_gather_by_bruck(team, parts, whole).await;
+            whole.rotate_right(parts.start(team.me));
+        }
+    }
+
+    pub(super) async fn all_gather_by_ring(&mut self, team: &Team, pieces: &mut [Span]) {
+        let (next, previous) = (team.ranks[team.after(1)], team.ranks[team.before(1)]);
+        for step in 1..team.size() {
+            let (outgoing, incoming) = (team.before(step - 1), team.before(step));
+            self.shift(pieces, Some((next, outgoing)), Some((previous, incoming))).await;
+        }
+    }
+
+    /// `whole` holds the parts from this rank's on, and their number doubles at each step.
+    async fn all_gather_by_bruck(&mut self, team: &Team, parts: &Parts, whole: &mut Span) {
+        let turned = Parts::of_lengths((0..team.size()).map(|i| parts.range(team.after(i)).len()));
+        for held in powers_below(team.size()) {
+            let moved = held.min(team.size() - held);
+            let [sent, kept, grown] = [moved, held, held + moved].map(|count| turned.start(count));
+            let lengths = [sent, kept - sent, grown - kept, whole.len() - grown];
+            let mut pieces = Parts::of_lengths(lengths).cut(whole);
+            self.shift(&mut pieces, Some((team.before(held), 0)), Some((team.after(held), 2)))
+                .await;
+            *whole = self.rejoin(pieces);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Reductions whose result goes to one rank, or in parts to each.
+
+use pinwire_memory::Span;
+
+use super::fold::Side;
+use crate::collective::agreement::Fold;
+use crate::collective::call::{Call, Comm};
+use crate::collective::failure::Failure;
+use crate::collective::layout::{Team, powers_below};
+use crate::collective::parts::{Parts, Source};
+use crate::{Error, ErrorKind};
+
+/// How many blocks go up the tree together. Its levels work on different windows at once.
+const WINDOW: usize = 4;
+
+/// A rank's place in a binomial tree that joins only neighbouring runs, whichever rank is its top.
+#[derive(Default)]
+struct Branch {
+    children: Vec<(usize, Side)>,
+    parent: Option<usize>,
+}
+
+impl Branch {
+    fn climb(&mut self, team: &Team, top: usize) {
+        let holder = |member: usize, run: usize| match member / run == top / run {
+            true => top,
+            false => member / run * run,
+        };
+        for run in powers_below(team.size()) {
+            let (sibling, above) = (holder(team.me ^ run, run), holder(team.me, 2 * run));
+            if above != team.me {
+                self.parent = Some(team.ranks[above]);
+                return;
+            } else if sibling < team.size() {
+                self.children.push((team.ranks[sibling], Side::of(sibling, team.me)));
+            }
+        }
+    }
+}
+
+impl<C: Comm> Call<'_, C> {
+    pub(super) async fn reduce(&mut self, root: usize, data: &mut Span, fold: &mut Fold<'_>) {
+        if self.round_pools(1, data.len()) && self.round_reduces(data.len()) {
+            return match self.rank() == root {
+                true => self.carry(data, fold).await,
+                false => self.carry(&mut data.to_vec(), fold).await,
+            };
+        }
+        if !self.agreed().await || data.is_empty() {
+            return;
+        }
+        let layout = self.circle.layout(self.signature.is_commutative());
+        let mut branch = Branch::default();
+        branch.climb(&layout.host, layout.leader(root));
+        if let Some((leaders, top)) = layout.leaders(root) {
+            branch.climb(&leaders, top);
+        }
+        let window = WINDOW * self.circle.tuning.block;
+        let mut windows = Parts::blocks(data.len(), self.signature.element.size, window).cut(data);
+        for window in &mut windows {
+            // Only the root's data may change.
+            let needs_copy = branch.parent.is_some() && !branch.children.is_empty();
+            let mut copy = needs_copy.then(|| self.scratch_copy(window));
+            let partial = copy.as_mut().unwrap_or(window);
+            for &(child, side) in &branch.children {
+                self.fold_from(child, side, partial, fold).await;
+            }
+            if let Some(parent) = branch.parent {
+                let sendings = self.lend_blocks(parent, partial);
+                self.returned_blocks(sendings, partial).await;
+            }
+        }
+        *data = self.rejoin(windows);
+    }
+
+    pub(super) async fn reduce_scatter(
+        &mut self,
+        whole: &Source,
+        part: &mut Span,
+        fold: &mut Fold<'_>,
+    ) {
+        let parts = self.exchange_lengths(part.len()).await;
+        if self.has_failed() || !self.parts_make_whole(parts.total(), whole.len()) {
+            return;
+        }
+        let own = parts.range(self.rank());
+        if self.is_short_vector(whole.len()) {
+            let mut reduced = whole.to_vec();
+            let plan = &self.circle.layout(self.signature.is_commutative()).plan;
+            self.carry_by(plan, &mut reduced, fold).await;
+            if !self.has_failed() {
+                part.copy_from_slice(&reduced[own]);
+            }
+        } else {
+            part.copy_from_slice(&whole[own]);
+            self.reduce_scatter_pairwise(&parts, whole, part, fold).await;
+        }
+    }
+
+    /// Operands come from ever earlier ranks, and then from the last rank back to this one.
+    async fn reduce_scatter_pairwise(
+        &mut self,
+        parts: &Parts,
+        whole: &Source,
+        part: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) {
+        let team = &self.circle.all;
+        let mut later: Option<Span> = None;
+        for distance in 1..team.size() {
+            let (to, from) = (team.after(distance), team.before(distance));
+            let start = parts.start(to);
+            let sendings: Vec<_> = (self.blocks(parts.range(to).len()).ranges())
+                .map(|block| self.send(to, whole.slice(start + block.start..start + block.end)))
+                .collect();
+            if from < team.me || self.signature.is_commutative() {
+                self.fold_from(from, Side::Earlier, part, fold).await;
+            } else if let Some(later) = &mut later {
+                self.fold_from(from, Side::Earlier, later, fold).await;
+            } else {
+                let last = later.insert(self.scratch(part.len()));
+                self.fold_from(from, Side::Later, last, &mut <[u8]>::copy_from_slice).await;
+            }
+            for sending in sendings {
+                self.sent(sending).await;
+            }
+        }
+        if let Some(later) = &mut later {
+            self.combine(part, later, Side::Later, fold);
+        }
+    }
+
+    /// Every rank sees the same two numbers, so all fail or none does.
+    fn parts_make_whole(&mut self, parts: usize, whole: usize) -> bool {
+        if parts != whole {
+            let [parts, whole] = [parts, whole].map(|len| len / self.signature.element.size);
+            let text = format_args!(
+                "the ranks' parts have {parts} elements in all, and must have the input's {whole}"
+            );
+            self.fail(Failure::Disagreement(Error::new(ErrorKind::BadArgument, text)));
+        }
+        parts == whole
+    }
+}

@@ -1,0 +1,59 @@
+//! Blocking collectives that move elements, in lengths that every rank knows.
+
+use pinwire_memory::{Span, bytes_of, bytes_of_mut};
+
+use super::{InPlace, no_fold};
+use crate::collective::signature::{Kind, Signature};
+use crate::{Group, Plain, Result};
+
+/// # Collectives
+///
+/// Every rank of the group must make the same collective calls in the same order. Each call waits
+/// for all ranks to begin it. If their kinds, roots, types, lengths or operators differ, every rank
+/// gets [`ErrorKind::Disagreement`](crate::ErrorKind::Disagreement), and no buffer has changed.
+impl Group {
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.run_in_place(&Signature::bare(Kind::Barrier), &mut Span::default(), &mut no_fold)
+    }
+
+    /// Copies the root's `data` over every other rank's.
+    pub fn broadcast<D: InPlace + ?Sized>(&self, root: usize, data: &mut D) -> Result<()> {
+        data.with_span(|data| {
+            let len = data.len() / size_of::<D::Element>();
+            let signature = Signature::fixed::<D::Element>(Kind::Broadcast, len).at(root);
+            self.run_in_place(&signature, data, &mut no_fold)
+        })
+    }
+
+    /// Fills the root's `whole` with every rank's `part`, in rank order. Other ranks' is ignored.
+    pub fn gather<T: Plain>(&self, root: usize, part: &[T], whole: &mut [T]) -> Result<()> {
+        self.move_between(Signature::fixed::<T>(Kind::Gather, part.len()).at(root), part, whole)
+    }
+
+    /// Fills every rank's `whole` with every rank's `part`, in rank order.
+    pub fn all_gather<T: Plain>(&self, part: &[T], whole: &mut [T]) -> Result<()> {
+        self.move_between(Signature::fixed::<T>(Kind::AllGather, part.len()), part, whole)
+    }
+
+    /// Deals the root's `whole` out in equal parts, in rank order. Other ranks' is ignored.
+    pub fn scatter<T: Plain>(&self, root: usize, whole: &[T], part: &mut [T]) -> Result<()> {
+        self.move_between(Signature::fixed::<T>(Kind::Scatter, part.len()).at(root), whole, part)
+    }
+
+    /// Cuts both slices into an equal part for each rank. Part `j` of rank `i`'s `outgoing` becomes
+    /// part `i` of rank `j`'s `incoming`.
+    pub fn all_to_all<T: Plain>(&self, outgoing: &[T], incoming: &mut [T]) -> Result<()> {
+        let signature = Signature::fixed::<T>(Kind::AllToAll, outgoing.len() / self.size());
+        self.move_between(signature, outgoing, incoming)
+    }
+
+    pub(super) fn move_between<T: Plain>(
+        &self,
+        signature: Signature,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
+        self.run_between(&signature, bytes_of(input), bytes_of_mut(output), &mut no_fold)
+    }
+}

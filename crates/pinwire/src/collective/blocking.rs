@@ -1,0 +1,99 @@
+//! Runs a collective on the calling thread, on the caller's own memory.
+
+use std::pin::{Pin, pin};
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll, Waker};
+
+use pinwire_memory::{Span, lend, lend_mut};
+
+use super::agreement::Fold;
+use super::call::Call;
+use super::live::Live;
+use super::parts::Source;
+use super::signature::Signature;
+use crate::{Error, Group, Result};
+
+static MAY_BLOCK: AtomicBool = AtomicBool::new(true);
+
+/// Runs a future whose waits block.
+#[inline]
+pub(super) fn run_to_end<F: Future + ?Sized>(mut future: Pin<&mut F>) -> F::Output {
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return output;
+        }
+    }
+}
+
+impl Group {
+    /// Makes the group's next collective call, which `body` carries out.
+    #[inline]
+    pub(super) fn call<'a, R>(
+        &'a self,
+        signature: &'a Signature,
+        body: impl AsyncFnOnce(&mut Call<'a, Live<'a>>) -> R,
+    ) -> Result<R> {
+        if let Err(error) = self.check_root(signature) {
+            return Err(self.refuse(signature, error));
+        }
+        let mut call = self.new_call(signature);
+        let result = run_to_end(pin!(body(&mut call)));
+        run_to_end(pin!(call.finish())).map(|()| result)
+    }
+
+    /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
+    #[cold]
+    pub(super) fn refuse(&self, signature: &Signature, error: Error) -> Error {
+        let mut call = self.new_call(signature);
+        call.refusal = Some(&error);
+        run_to_end(pin!(call.agree()));
+        drop(run_to_end(pin!(call.finish())));
+        drop(call);
+        error.during(signature)
+    }
+
+    #[inline]
+    pub(super) fn check_root(&self, signature: &Signature) -> Result<()> {
+        signature.root.map_or(Ok(()), |root| self.peer(root).map(drop))
+    }
+
+    /// Runs a collective of fixed lengths that has one buffer.
+    pub(super) fn run_in_place(
+        &self,
+        signature: &Signature,
+        data: &mut Span,
+        fold: &mut Fold<'_>,
+    ) -> Result<()> {
+        self.call(signature, async |call| call.run(&Source::None, data, fold).await)
+    }
+
+    /// Runs a collective of fixed lengths that has two.
+    pub(super) fn run_between(
+        &self,
+        signature: &Signature,
+        input: &[u8],
+        output: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) -> Result<()> {
+        if let Err(error) = self.check_lengths(signature, input.len(), output.len()) {
+            return Err(self.refuse(signature, error));
+        }
+        lend(input, |input| {
+            lend_mut(output, |mut output| {
+                let input = Source::Lent(input);
+                self.call(signature, async |call| call.run(&input, &mut output, fold).await)
+            })
+        })
+    }
+
+    #[inline]
+    fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
+        let circle = self.circle();
+        Call::new(
+            Live::new(self.driver(), circle, &MAY_BLOCK),
+            circle,
+            signature,
+            circle.next_number(),
+        )
+    }
+}

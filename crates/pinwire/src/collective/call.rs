@@ -1,0 +1,211 @@
+//! One rank's part in one collective: how it waits, fails and ends.
+//!
+//! A failure is remembered, not returned. From then on transfers do nothing but give their buffers
+//! back, so an algorithm simply runs to its end, and its buffer is whole again.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::{mem, thread};
+
+use pinwire_engine::transport::{Transport, Urgency};
+use pinwire_engine::{Address, Engine, Fault, Op, Revocation, SendMode, Step, Tag};
+use pinwire_memory::{Fingerprint, Payload, TypeInfo};
+
+use super::circle::Circle;
+use super::failure::Failure;
+use super::signature::Signature;
+use super::transfer::Sending;
+use crate::{Error, ErrorKind, Result};
+
+/// The type of a message that is sent only to make a link. No receive asks for it.
+const KNOCK: &TypeInfo =
+    &TypeInfo { fingerprint: Fingerprint::named("knock"), size: 1, align: 1, name: || "a knock" };
+
+/// An engine, and a way to wait for it.
+pub(super) trait Comm {
+    type Transport: Transport;
+
+    fn with<R>(&self, action: impl FnOnce(&mut Engine<Self::Transport>) -> R) -> R;
+
+    /// See [`Engine::send_direct`].
+    fn send_direct(&self, to: &Address, bytes: &[u8]) -> bool {
+        self.with(|engine| engine.send_direct(to, bytes, Urgency::Now))
+    }
+
+    /// Repeats `step` for a short time, if this is a caller that may block.
+    fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Self::Transport>) -> Step<R>) -> Option<R>;
+
+    /// Says `true` once `op` has ended, or `false` once the time is up. `stall` describes the wait.
+    fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool>;
+}
+
+pub(super) struct Call<'a, C: Comm> {
+    pub(super) comm: C,
+    pub(super) circle: &'a Circle,
+    pub(super) signature: &'a Signature,
+    /// Its place among the group's collectives.
+    pub(super) number: u64,
+    /// Why this rank joins the agreement round only to make it fail.
+    pub(super) refusal: Option<&'a Error>,
+    /// The requests that the engine holds.
+    pub(super) open: Vec<Op>,
+    /// Sends of copies, which are waited for at the end.
+    pub(super) posted: Vec<Sending>,
+    failure: Option<Box<Failure>>,
+    is_over: bool,
+}
+
+impl<'a, C: Comm> Call<'a, C> {
+    #[inline]
+    pub(super) fn new(comm: C, circle: &'a Circle, signature: &'a Signature, number: u64) -> Self {
+        let (open, posted) = (Vec::new(), Vec::new());
+        Self {
+            comm,
+            circle,
+            signature,
+            number,
+            refusal: None,
+            open,
+            posted,
+            failure: None,
+            is_over: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn rank(&self) -> usize {
+        self.circle.all.me
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.circle.all.size()
+    }
+
+    #[inline]
+    pub(super) fn tag(&self) -> Tag {
+        Tag(self.number as u32)
+    }
+
+    #[inline]
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.failure.as_deref().is_some_and(|failure| !matches!(failure, Failure::Disagreement(_)))
+    }
+
+    /// Keeps the first failure, and releases the ranks that wait for this one.
+    #[cold]
+    pub(super) fn fail(&mut self, mut failure: Failure) {
+        if self.has_failed() {
+            return;
+        }
+        let Circle { context, members, .. } = self.circle;
+        if let Some((culprit, reason)) = failure.blame(members[self.rank()]) {
+            let ours = Revocation { context: *context, first: self.tag(), culprit, reason };
+            let in_force = self.comm.with(|engine| engine.revoke(ours, members));
+            // A peer may have left only because it had failed, and then it said why.
+            if in_force.culprit != culprit && matches!(failure, Failure::Fault(Fault::Gone(..))) {
+                failure = Failure::Fault(Fault::Revoked(in_force));
+            }
+        }
+        self.failure = Some(Box::new(failure));
+    }
+
+    /// Waits for a request with `rank`, and says whether it has ended. If not, it is gone.
+    pub(super) async fn settle(&mut self, op: Op, rank: usize) -> bool {
+        if self.is_revoked() {
+            self.comm.with(|engine| engine.cancel(op));
+        }
+        if !self.wait(op, rank).await {
+            self.fail(Failure::Timeout(self.circle.members[rank]));
+            self.comm.with(|engine| engine.cancel(op));
+        }
+        self.open.retain(|&open| open != op);
+        let has_ended = self.comm.with(|engine| engine.has_ended(op));
+        if !has_ended {
+            self.abandon(op);
+        }
+        has_ended
+    }
+
+    async fn wait(&mut self, op: Op, rank: usize) -> bool {
+        let signature = self.signature;
+        let stall = move || format!("rank {rank} in {signature}");
+        poll_fn(|cx| self.comm.poll_end(op, &stall, cx)).await
+    }
+
+    /// Returns only when the engine holds no loan for the request.
+    fn abandon(&self, op: Op) {
+        let let_go = |engine: &mut Engine<C::Transport>| match op {
+            Op::Send(id) => engine.finish_send(id).is_some() || engine.abandon_send(id),
+            Op::Receive(id) => engine.abandon_receive(id),
+        };
+        while !self.comm.with(let_go) {
+            self.comm.with(Engine::poll);
+            thread::yield_now();
+        }
+    }
+
+    #[inline]
+    pub(super) async fn finish(&mut self) -> Result<()> {
+        if self.has_failed() || !self.posted.is_empty() {
+            Box::pin(self.wind_up()).await?;
+        }
+        self.is_over = true;
+        self.circle.count_completion();
+        Ok(())
+    }
+
+    async fn wind_up(&mut self) -> Result<()> {
+        for sending in mem::take(&mut self.posted) {
+            self.sent(sending).await;
+        }
+        if self.is_revoked() {
+            self.knock_on_neighbours().await;
+        }
+        let Some(failure) = self.failure.take() else { return Ok(()) };
+        self.is_over = true;
+        let members = &self.circle.members;
+        let rank_of = |peer| members.iter().position(|&id| id == peer).unwrap_or(usize::MAX);
+        Err(failure.explain(self.rank(), rank_of).during(self.signature))
+    }
+
+    /// A revocation travels only on links. Without one, a neighbour that comes after this rank has
+    /// left would blame this rank.
+    async fn knock_on_neighbours(&mut self) {
+        for rank in self.circle.layout(true).plan.neighbours() {
+            let to = self.address(rank, KNOCK);
+            let knock = self.comm.with(|engine| {
+                let is_unlinked = matches!(engine.connect(to.peer), Ok(false));
+                is_unlinked.then(|| engine.start_send(to, Payload::default(), SendMode::default()))
+            });
+            if let Some(op) = knock.map(Op::Send) {
+                self.wait(op, rank).await;
+                self.comm.with(|engine| engine.cancel(op));
+                self.abandon(op);
+            }
+        }
+    }
+
+    #[cold]
+    fn give_up(&mut self) {
+        self.fail(Failure::Local(Error::new(ErrorKind::PeerFailed, "the call was cut short")));
+        for op in mem::take(&mut self.open) {
+            self.comm.with(|engine| engine.cancel(op));
+            self.abandon(op);
+        }
+    }
+}
+
+impl<C: Comm> Drop for Call<'_, C> {
+    /// A closure that panics ends its call here.
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.give_up();
+        }
+    }
+}

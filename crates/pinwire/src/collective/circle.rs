@@ -1,0 +1,93 @@
+//! What a group keeps for its collectives.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use pinwire_engine::{Context, PeerId};
+
+use super::algorithm::Tuning;
+use super::layout::{Layout, Team};
+
+const NO_TIMEOUT: u64 = u64::MAX;
+
+/// A group as its collectives see it. It holds no connection open, so a task may outlive the group.
+///
+/// Every atomic here is `Relaxed`: each is a number that orders nothing else.
+pub(crate) struct Circle {
+    pub(super) context: Context,
+    pub(super) members: Arc<[PeerId]>,
+    pub(super) all: Team,
+    pub(super) tuning: Tuning,
+    by_host: Layout,
+    /// Present if a host's ranks are not consecutive. It counts each run of them as a host.
+    in_rank_order: Option<Layout>,
+    started: AtomicU64,
+    completed: AtomicU64,
+    timeout_nanos: AtomicU64,
+}
+
+impl Circle {
+    /// `context` is the collectives' own, and `host_of` is equal for peers that share memory.
+    pub(crate) fn new(
+        context: Context,
+        rank: usize,
+        members: Arc<[PeerId]>,
+        host_of: impl Fn(PeerId) -> u32,
+    ) -> Self {
+        let host = |rank: &usize| host_of(members[*rank]);
+        let hosts = |ranks: &[usize]| -> Vec<Vec<usize>> {
+            let mut hosts: Vec<_> =
+                ranks.chunk_by(|a, b| host(a) == host(b)).map(Vec::from).collect();
+            hosts.sort();
+            hosts
+        };
+        let all = Team { ranks: (0..members.len()).collect(), me: rank };
+        let mut sorted = all.ranks.clone();
+        sorted.sort_by_key(host);
+        let (by_host, runs) = (hosts(&sorted), hosts(&all.ranks));
+        Self {
+            context,
+            all,
+            tuning: Tuning::DEFAULT,
+            in_rank_order: (runs != by_host).then(|| Layout::new(runs, rank)),
+            by_host: Layout::new(by_host, rank),
+            members,
+            started: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            timeout_nanos: AtomicU64::new(NO_TIMEOUT),
+        }
+    }
+
+    /// The layout in which operands may be combined.
+    #[inline]
+    pub(super) fn layout(&self, is_commutative: bool) -> &Layout {
+        self.in_rank_order.as_ref().filter(|_| !is_commutative).unwrap_or(&self.by_host)
+    }
+
+    /// Numbers a collective.
+    #[inline]
+    pub(super) fn next_number(&self) -> u64 {
+        self.started.fetch_add(1, Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn count_completion(&self) {
+        self.completed.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let nanos = self.timeout_nanos.load(Ordering::Relaxed);
+        (nanos != NO_TIMEOUT).then(|| Duration::from_nanos(nanos))
+    }
+
+    pub(super) fn set_timeout(&self, timeout: Option<Duration>) {
+        let nanos = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
+        self.timeout_nanos.store(nanos.unwrap_or(NO_TIMEOUT), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,107 @@
+//! How a collective waits for the process's own engine.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use pinwire_engine::{Address, Alarm, Driver, Engine, Op, Patience, Step};
+
+use super::call::Comm;
+use super::circle::Circle;
+use crate::explain::report_wait;
+use crate::startup::Fabric;
+
+pub(super) struct Live<'a> {
+    driver: &'a Driver<Fabric>,
+    rank: usize,
+    /// Whether a caller is there to block. If not, a wait leaves a waker with the engine.
+    may_block: &'a AtomicBool,
+    deadline: Option<Instant>,
+    alarm: Option<Alarm>,
+    /// Left by a spin that found nothing, so that the wait that follows does not spin again.
+    patience: Option<Patience>,
+}
+
+impl<'a> Live<'a> {
+    #[inline]
+    pub(super) fn new(
+        driver: &'a Driver<Fabric>,
+        circle: &Circle,
+        may_block: &'a AtomicBool,
+    ) -> Self {
+        let deadline = circle.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { driver, rank: circle.all.me, may_block, deadline, alarm: None, patience: None }
+    }
+
+    #[inline]
+    fn may_block(&self) -> bool {
+        // Relaxed: it changes only under the lock of the task that this runs in.
+        self.may_block.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn fresh_patience(&self) -> Patience {
+        Patience::new(self.deadline.map(|time| time.saturating_duration_since(Instant::now())))
+    }
+}
+
+impl Comm for Live<'_> {
+    type Transport = Fabric;
+
+    #[inline]
+    fn with<R>(&self, action: impl FnOnce(&mut Engine<Fabric>) -> R) -> R {
+        self.driver.with(action)
+    }
+
+    #[inline(always)]
+    fn send_direct(&self, to: &Address, bytes: &[u8]) -> bool {
+        self.driver.send_direct(to, bytes)
+    }
+
+    #[inline]
+    fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Fabric>) -> Step<R>) -> Option<R> {
+        if !self.may_block() {
+            return None;
+        }
+        let mut patience = self.fresh_patience();
+        let result = self.driver.wait_briefly(&mut patience, step);
+        if result.is_none() {
+            self.patience = Some(patience);
+        }
+        result
+    }
+
+    fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool> {
+        if self.may_block() {
+            let mut patience = self.patience.take().unwrap_or_else(|| self.fresh_patience());
+            let report = || report_wait(self.rank, self.driver.policy(), stall());
+            let step = |engine: &mut Engine<Fabric>, _| {
+                let moved = engine.has_ended(op) || engine.poll_until(Some(op));
+                if engine.has_ended(op) { Step::Ready(()) } else { Step::Pending(moved) }
+            };
+            return Poll::Ready(self.driver.wait(&mut patience, &report, step).is_some());
+        }
+        // The waker that is replaced must be dropped outside the lock.
+        let leave_waker = |engine: &mut Engine<Fabric>| {
+            (!engine.has_ended(op)).then(|| engine.set_waker(op, cx.waker().clone()))
+        };
+        match (self.driver.with(leave_waker), self.deadline) {
+            (None, _) => return Poll::Ready(true),
+            (_, Some(deadline)) if deadline <= Instant::now() => return Poll::Ready(false),
+            (_, Some(deadline)) if self.alarm.is_none() => {
+                self.alarm = Some(self.driver.set_alarm(deadline, cx.waker().clone()));
+            }
+            _ => {}
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Live<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(alarm) = self.alarm {
+            self.driver.clear_alarm(alarm);
+        }
+    }
+}

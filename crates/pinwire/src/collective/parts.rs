@@ -1,0 +1,152 @@
+//! Cuts buffers into pieces that travel apart, and puts them together again.
+
+use std::mem;
+use std::ops::{Deref, Range};
+
+use pinwire_memory::{Lent, Payload, Span, View};
+
+use super::call::{Call, Comm};
+
+/// A call's read-only input.
+pub(super) enum Source {
+    None,
+    Lent(Lent),
+    Shared(View),
+    /// The only view of a buffer that is thawed when the call ends.
+    Owned(View),
+}
+
+impl Source {
+    pub(super) fn slice(&self, range: Range<usize>) -> Payload {
+        match self {
+            Self::None => Payload::default(),
+            Self::Lent(lent) => Payload::Lent(lent.slice(range)),
+            Self::Shared(view) | Self::Owned(view) => Payload::Shared(view.slice(range)),
+        }
+    }
+
+    pub(super) fn whole(&self) -> Payload {
+        self.slice(0..self.len())
+    }
+}
+
+impl Deref for Source {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::None => &[],
+            Self::Lent(lent) => lent,
+            Self::Shared(view) | Self::Owned(view) => view,
+        }
+    }
+}
+
+/// The bounds of consecutive runs of bytes, from zero to the end of the last.
+#[derive(Clone, Debug)]
+pub(super) struct Parts(Vec<usize>);
+
+impl Parts {
+    pub(super) fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Self {
+        let ends = lengths.into_iter().scan(0usize, |end, len| {
+            *end = end.saturating_add(len);
+            Some(*end)
+        });
+        Self([0].into_iter().chain(ends).collect())
+    }
+
+    /// `count` parts of whole elements, of which the earlier may have one element more.
+    pub(super) fn even(len: usize, element: usize, count: usize) -> Self {
+        let (each, left_over) = (len / element / count, len / element % count);
+        Self::of_lengths((0..count).map(|part| (each + usize::from(part < left_over)) * element))
+    }
+
+    /// The fewest even parts of about `block` bytes at most. None is empty.
+    pub(super) fn blocks(len: usize, element: usize, block: usize) -> Self {
+        match len {
+            0 => Self(vec![0]),
+            _ => Self::even(len, element, len.div_ceil(block.max(element))),
+        }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.len() - 1
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.start(self.count())
+    }
+
+    pub(super) fn start(&self, part: usize) -> usize {
+        self.0[part]
+    }
+
+    pub(super) fn range(&self, part: usize) -> Range<usize> {
+        self.0[part]..self.0[part + 1]
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count()).map(|part| self.range(part))
+    }
+
+    /// Takes `whole` apart. The last piece has whatever lies past the last part.
+    pub(super) fn cut(&self, whole: &mut Span) -> Vec<Span> {
+        let starts = self.0[..self.count()].iter().rev();
+        let piece = |&start| if start == 0 { mem::take(whole) } else { whole.split_off(start) };
+        let mut pieces: Vec<_> = starts.map(piece).collect();
+        pieces.reverse();
+        pieces
+    }
+}
+
+impl<C: Comm> Call<'_, C> {
+    /// Undoes [`Parts::cut`]. If a failure has replaced a piece, the result is a copy.
+    pub(super) fn rejoin(&self, pieces: impl IntoIterator<Item = Span>) -> Span {
+        let mut runs: Vec<Span> = Vec::new();
+        for piece in pieces {
+            let apart = match runs.last_mut() {
+                Some(run) => run.join(piece).err(),
+                None => Some(piece),
+            };
+            runs.extend(apart);
+        }
+        if runs.len() <= 1 {
+            return runs.pop().unwrap_or_default();
+        }
+        let parts = Parts::of_lengths(runs.iter().map(|run| run.len()));
+        let mut copy = self.scratch(parts.total());
+        parts.ranges().zip(runs).for_each(|(range, run)| copy[range].copy_from_slice(&run));
+        copy
+    }
+
+    /// Sends one piece while it receives another. Each is a rank and an index, and is skipped if it
+    /// is absent or empty.
+    pub(super) async fn shift(
+        &mut self,
+        pieces: &mut [Span],
+        outgoing: Option<(usize, usize)>,
+        incoming: Option<(usize, usize)>,
+    ) {
+        let [outgoing, incoming] =
+            [outgoing, incoming].map(|way| way.filter(|&(_, piece)| !pieces[piece].is_empty()));
+        let receiving = incoming
+            .map(|(from, piece)| (piece, self.receive(from, mem::take(&mut pieces[piece]))));
+        let sending = outgoing.map(|(to, piece)| (piece, self.lend(to, &mut pieces[piece])));
+        if let Some((piece, receiving)) = receiving {
+            pieces[piece] = self.received(receiving).await;
+        }
+        if let Some((piece, sending)) = sending {
+            pieces[piece] = self.returned(sending).await;
+        }
+    }
+
+    /// Sends all of `span`, and waits until it is back.
+    pub(super) async fn send_all(&mut self, to: usize, span: &mut Span) {
+        self.shift(std::slice::from_mut(span), Some((to, 0)), None).await;
+    }
+
+    /// Fills `span` with a message.
+    pub(super) async fn receive_all(&mut self, from: usize, span: &mut Span) {
+        self.shift(std::slice::from_mut(span), None, Some((from, 0))).await;
+    }
+}

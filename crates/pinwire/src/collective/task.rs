@@ -1,0 +1,249 @@
+//! Runs a collective in the background.
+//!
+//! A task's waker polls it there and then, outside the engine's lock. So it advances on whichever
+//! thread drives the engine, be that a caller that waits for something else or the helper.
+
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pinwire_engine::{Driver, Engine, Patience, Step};
+use pinwire_memory::Span;
+
+use super::agreement::Fold;
+use super::blocking::run_to_end;
+use super::call::Call;
+use super::live::Live;
+use super::parts::Source;
+use super::signature::Signature;
+use crate::startup::Fabric;
+use crate::{Error, Group, Request, Result};
+
+/// A task that ends on another thread does not wake one that sleeps on the engine, so that one looks
+/// this often.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+
+/// A collective's buffers, and how it ended.
+pub(super) struct Ending {
+    pub(super) input: Source,
+    pub(super) data: Span,
+    pub(super) result: Result<()>,
+}
+
+type Body = Pin<Box<dyn Future<Output = Ending> + Send>>;
+
+struct Task {
+    state: Mutex<State>,
+    /// Set by a wake, and cleared by the poll that answers it.
+    is_woken: AtomicBool,
+    may_block: Arc<AtomicBool>,
+}
+
+enum State {
+    /// With the waker of whoever awaits the request.
+    Running(Body, Option<Waker>),
+    Ended(thread::Result<Ending>),
+    Taken,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_woken.store(true, Ordering::SeqCst);
+        self.answer_wakes();
+    }
+}
+
+impl Task {
+    /// Whoever releases the state must call this, since a wake that finds it locked only leaves word.
+    fn answer_wakes(self: &Arc<Self>) {
+        loop {
+            // SeqCst: pairs with this fence on the other thread, so that either the waker sees the
+            // release of the lock or the holder sees the flag.
+            std::sync::atomic::fence(Ordering::SeqCst);
+            if !self.is_woken.load(Ordering::SeqCst) {
+                return;
+            }
+            let Ok(mut state) = self.state.try_lock() else { return };
+            self.is_woken.store(false, Ordering::SeqCst);
+            let State::Running(body, awaiter) = &mut *state else { return };
+            let waker = Waker::from(self.clone());
+            let poll = || body.as_mut().poll(&mut Context::from_waker(&waker));
+            let ending = match panic::catch_unwind(AssertUnwindSafe(poll)) {
+                Ok(Poll::Pending) => continue,
+                Ok(Poll::Ready(ending)) => Ok(ending),
+                Err(panic) => Err(panic),
+            };
+            let awaiter = awaiter.take();
+            *state = State::Ended(ending);
+            drop(state);
+            return awaiter.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn inspect<R>(self: &Arc<Self>, look: impl FnOnce(&mut State) -> R) -> R {
+        let result = look(&mut self.lock());
+        self.answer_wakes();
+        result
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A request's hold on its task. The task goes on without it.
+pub(crate) struct Running<T> {
+    group: Group,
+    task: Arc<Task>,
+    signature: Signature,
+    convert: fn(Ending) -> Result<T>,
+}
+
+impl<T> Running<T> {
+    pub(crate) fn group(&self) -> &Group {
+        &self.group
+    }
+
+    pub(crate) fn awaited(&self) -> String {
+        self.signature.to_string()
+    }
+
+    /// Runs the rest on this thread, and says whether it failed.
+    pub(crate) fn settle(&mut self) -> bool {
+        let taken = mem::replace(&mut *self.task.lock(), State::Taken);
+        let state = match taken {
+            State::Running(mut body, _) => {
+                self.task.may_block.store(true, Ordering::Relaxed);
+                State::Ended(Ok(run_to_end(body.as_mut())))
+            }
+            ended => ended,
+        };
+        let has_failed = !matches!(&state, State::Ended(Ok(Ending { result: Ok(()), .. })));
+        *self.task.lock() = state;
+        has_failed
+    }
+
+    /// Says whether it has ended. If not, `waker` is woken when it has.
+    pub(crate) fn test(&mut self, waker: Option<&Waker>) -> bool {
+        if !self.has_ended(None) {
+            self.group.driver().with(Engine::poll);
+        }
+        self.has_ended(waker)
+    }
+
+    pub(crate) fn wait_at_most(&mut self, timeout: Duration) -> bool {
+        drive_until(self.group.driver(), timeout, || self.has_ended(None))
+    }
+
+    /// The result, once it has ended. A panic of its closure goes on from here.
+    pub(crate) fn finish(self) -> Option<Result<T>> {
+        let state = mem::replace(&mut *self.task.lock(), State::Taken);
+        let State::Ended(ending) = state else { return None };
+        Some((self.convert)(ending.unwrap_or_else(|panic| panic::resume_unwind(panic))))
+    }
+
+    fn has_ended(&self, waker: Option<&Waker>) -> bool {
+        self.task.inspect(|state| {
+            let State::Running(_, awaiter) = state else { return true };
+            *awaiter = waker.cloned().or(awaiter.take());
+            false
+        })
+    }
+}
+
+/// Counts an endpoint's unfinished tasks, which it gives time to end before it closes.
+#[derive(Default)]
+pub(crate) struct Tasks(Arc<AtomicUsize>);
+
+struct Counted(Arc<AtomicUsize>);
+
+impl Tasks {
+    pub(crate) fn wait(&self, driver: &Driver<Fabric>, timeout: Duration) {
+        // Relaxed: the engine's lock orders all that a task has sent.
+        drive_until(driver, timeout, || self.0.load(Ordering::Relaxed) == 0);
+    }
+
+    fn count(&self) -> Counted {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Counted(self.0.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Says whether `is_done` came true in time.
+fn drive_until(driver: &Driver<Fabric>, timeout: Duration, is_done: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !is_done() {
+        let left = timeout.saturating_sub(started.elapsed());
+        let step = |engine: &mut Engine<Fabric>, _| match engine.poll() {
+            true => Step::Ready(()),
+            false => Step::Pending(false),
+        };
+        driver.wait(&mut Patience::new(Some(left.min(LOOK_EVERY))), &|| (), step);
+        if left.is_zero() {
+            return is_done();
+        }
+    }
+    true
+}
+
+impl Group {
+    /// Starts a collective of fixed lengths.
+    pub(super) fn start<T>(
+        &self,
+        signature: Signature,
+        (input, data): (Source, Span),
+        fold: Box<Fold<'static>>,
+        convert: fn(Ending) -> Result<T>,
+    ) -> Request<T> {
+        let checked = self.check_lengths(&signature, input.len(), data.len());
+        let task = self.spawn(signature, checked.err(), input, data, fold);
+        Request::running(Running { group: self.clone(), task, signature, convert })
+    }
+
+    fn spawn(
+        &self,
+        signature: Signature,
+        refusal: Option<Error>,
+        input: Source,
+        mut data: Span,
+        mut fold: Box<Fold<'static>>,
+    ) -> Arc<Task> {
+        let (driver, circle) = (self.driver().clone(), self.circle().clone());
+        let (number, counted) = (circle.next_number(), self.endpoint().tasks.count());
+        let may_block = Arc::new(AtomicBool::new(false));
+        let flag = may_block.clone();
+        let body = Box::pin(async move {
+            let _counted = counted;
+            let mut call =
+                Call::new(Live::new(&driver, &circle, &flag), &circle, &signature, number);
+            call.refusal = refusal.as_ref();
+            match refusal {
+                Some(_) => call.agree().await,
+                None => call.run(&input, &mut data, &mut *fold).await,
+            }
+            let result = call.finish().await;
+            drop(call);
+            let result = refusal.map_or(result, |error| Err(error.during(signature)));
+            Ending { input, data, result }
+        });
+        let state = Mutex::new(State::Running(body, None));
+        let task = Arc::new(Task { state, is_woken: AtomicBool::new(false), may_block });
+        task.wake_by_ref();
+        task
+    }
+}

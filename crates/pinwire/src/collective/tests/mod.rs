@@ -1,0 +1,7 @@
+//! The algorithms that ship, over real engines on a simulated fabric.
+
+mod case;
+mod cluster;
+mod counts;
+mod failures;
+mod reference;

@@ -1,0 +1,225 @@
+//! The sends and receives that algorithms are made of.
+
+use std::alloc::{Layout, handle_alloc_error};
+use std::mem;
+
+use pinwire_engine::{Address, Fault, Filter, Op, ReceiveId, SendId, SendMode, Step, Target};
+use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
+
+use super::call::{Call, Comm};
+use super::failure::Failure;
+
+/// The type of all data whose length both ends know. The agreement round has checked the real one.
+const BYTES: &TypeInfo = u8::INFO;
+
+#[must_use]
+pub(super) struct Sending {
+    /// After a failure nothing is sent, and the payload waits here.
+    id: Result<SendId, Payload>,
+    to: usize,
+    len: usize,
+}
+
+#[must_use]
+pub(super) struct Receiving {
+    id: Result<ReceiveId, Span>,
+    from: usize,
+    len: usize,
+}
+
+impl<C: Comm> Call<'_, C> {
+    pub(super) fn send(&mut self, to: usize, payload: Payload) -> Sending {
+        self.start_send(to, BYTES, payload, false)
+    }
+
+    /// Sends a span that [`Call::returned`] gives back.
+    pub(super) fn lend(&mut self, to: usize, span: &mut Span) -> Sending {
+        self.send(to, Payload::Owned(mem::take(span)))
+    }
+
+    /// Hands a span over. [`Call::returned`] gives it back only if it had to be copied.
+    pub(super) fn give(&mut self, to: usize, span: Span) -> Sending {
+        self.start_send(to, BYTES, Payload::Owned(span), true)
+    }
+
+    /// Sends to [`Call::receive_any_length`].
+    pub(super) fn send_any_length(&mut self, to: usize, payload: Payload) -> Sending {
+        self.start_send(to, self.signature.element, payload, false)
+    }
+
+    /// Receives a message that fills `span`.
+    pub(super) fn receive(&mut self, from: usize, span: Span) -> Receiving {
+        self.start_receive(from, Target::Given(BYTES), span.len(), span)
+    }
+
+    /// Receives a gift of `len` bytes.
+    pub(super) fn take(&mut self, from: usize, len: usize) -> Receiving {
+        self.start_receive(from, Target::Pool(BYTES), len, Span::default())
+    }
+
+    pub(super) fn receive_any_length(&mut self, from: usize) -> Receiving {
+        self.start_receive(from, Target::Heap(self.signature.element), 0, Span::default())
+    }
+
+    /// Returns the payload, unless a peer that is past its time may still read it.
+    pub(super) async fn sent(&mut self, sending: Sending) -> Option<Payload> {
+        let id = match sending.id {
+            Ok(id) => id,
+            Err(unsent) => return Some(unsent),
+        };
+        self.settle(Op::Send(id), sending.to).await.then_some(())?;
+        let (payload, result) = self.comm.with(|engine| engine.finish_send(id))?;
+        result.unwrap_or_else(|fault| self.fail(Failure::Fault(fault)));
+        Some(payload)
+    }
+
+    /// The span that was sent, or after a failure another of its length.
+    pub(super) async fn returned(&mut self, sending: Sending) -> Span {
+        let len = sending.len;
+        match self.sent(sending).await {
+            Some(Payload::Owned(span)) => span,
+            _ => self.scratch(len),
+        }
+    }
+
+    /// The span with the message, or after a failure some span of its length.
+    pub(super) async fn received(&mut self, receiving: Receiving) -> Span {
+        let len = receiving.len;
+        let (mut span, result) = self.outcome(receiving).await;
+        result.map(drop).unwrap_or_else(|fault| self.fail(Failure::Fault(fault)));
+        if len > 0 && span.len() != len {
+            self.fail(Failure::Fault(Fault::Cancelled));
+            span = self.scratch(len);
+        }
+        span
+    }
+
+    /// Sends borrowed bytes without waiting: at once if they fit a frame, or else as a copy.
+    #[inline]
+    pub(super) fn post(&mut self, to: usize, bytes: &[u8]) {
+        let address = self.address(to, BYTES);
+        if !self.has_failed() && !self.comm.send_direct(&address, bytes) {
+            self.post_copy(to, bytes);
+        }
+    }
+
+    fn post_copy(&mut self, to: usize, bytes: &[u8]) {
+        let sending = self.send(to, Payload::Owned(bytes.to_vec().into()));
+        self.posted.push(sending);
+    }
+
+    /// Receives into borrowed bytes, and says whether the message had just their length.
+    #[inline]
+    pub(super) async fn collect(&mut self, from: usize, into: &mut [u8]) -> bool {
+        if self.has_failed() {
+            return false;
+        }
+        let filter = self.filter(from);
+        let result = self.comm.spin(|engine| match engine.try_receive(&filter, BYTES, into) {
+            Ok(None) => Step::Pending(false),
+            Ok(Some(arrived)) => Step::Ready(Ok(arrived.envelope.len)),
+            Err(fault) => Step::Ready(Err(fault)),
+        });
+        match result {
+            Some(Ok(len)) => len == into.len(),
+            None | Some(Err(Fault::TooShort(..) | Fault::OverBudget(..))) => {
+                Box::pin(self.collect_by_request(from, into)).await
+            }
+            Some(Err(fault)) => {
+                self.fail(Failure::Fault(fault));
+                false
+            }
+        }
+    }
+
+    async fn collect_by_request(&mut self, from: usize, into: &mut [u8]) -> bool {
+        let mut room = into.len();
+        loop {
+            let receiving = self.receive(from, vec![0u8; room].into());
+            match self.outcome(receiving).await {
+                (_, Err(Fault::TooShort(arrived, ..)))
+                    if arrived.envelope.len <= self.circle.tuning.longest_round() =>
+                {
+                    room = arrived.envelope.len;
+                }
+                (_, Err(fault)) => self.fail(Failure::Fault(fault)),
+                (span, Ok(len)) if len == into.len() => {
+                    into.copy_from_slice(&span);
+                    return true;
+                }
+                (_, Ok(_)) => return false,
+            }
+            if self.has_failed() {
+                return false;
+            }
+        }
+    }
+
+    /// Memory that is aligned for the call's elements, with whatever it last held. Like a `Vec`, it
+    /// ends the process if even the heap has none.
+    pub(super) fn scratch(&self, len: usize) -> Span {
+        let on_heap = |_| Span::on_heap(len, self.signature.element.align);
+        let span = Pool::global().alloc(len).or_else(on_heap);
+        span.unwrap_or_else(|_| {
+            handle_alloc_error(Layout::array::<u8>(len).unwrap_or(Layout::new::<u8>()))
+        })
+    }
+
+    pub(super) fn scratch_copy(&self, bytes: &[u8]) -> Span {
+        let mut copy = self.scratch(bytes.len());
+        copy.copy_from_slice(bytes);
+        copy
+    }
+
+    #[inline]
+    pub(super) fn address(&self, to: usize, element: &'static TypeInfo) -> Address {
+        let (peer, context) = (self.circle.members[to], self.circle.context);
+        Address { peer, context, tag: self.tag(), element }
+    }
+
+    #[inline]
+    fn filter(&self, from: usize) -> Filter {
+        let (source, context) = (Some(self.circle.members[from]), self.circle.context);
+        Filter { context, source, tag: Some(self.tag()) }
+    }
+
+    fn start_send(
+        &mut self,
+        to: usize,
+        element: &'static TypeInfo,
+        payload: Payload,
+        gift: bool,
+    ) -> Sending {
+        let len = payload.len();
+        if self.has_failed() {
+            return Sending { id: Err(payload), to, len };
+        }
+        let (address, mode) = (self.address(to, element), SendMode { gift, ..SendMode::default() });
+        let id = self.comm.with(|engine| engine.start_send(address, payload, mode));
+        self.open.push(Op::Send(id));
+        Sending { id: Ok(id), to, len }
+    }
+
+    fn start_receive(&mut self, from: usize, target: Target, len: usize, span: Span) -> Receiving {
+        if self.has_failed() {
+            return Receiving { id: Err(span), from, len };
+        }
+        let filter = self.filter(from);
+        let id = self.comm.with(|engine| engine.start_receive(filter, target, span));
+        self.open.push(Op::Receive(id));
+        Receiving { id: Ok(id), from, len }
+    }
+
+    /// The span, and the message's length.
+    async fn outcome(&mut self, receiving: Receiving) -> (Span, Result<usize, Fault>) {
+        let id = match receiving.id {
+            Ok(id) => id,
+            Err(span) => return (span, Err(Fault::Cancelled)),
+        };
+        let has_ended = self.settle(Op::Receive(id), receiving.from).await;
+        match has_ended.then(|| self.comm.with(|engine| engine.finish_receive(id))).flatten() {
+            Some(received) => (received.span, received.result.map(|arrived| arrived.envelope.len)),
+            None => (Span::default(), Err(Fault::Cancelled)),
+        }
+    }
+}
