@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
+use rustix::system::sysinfo;
 
 /// Names a region within its process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -34,6 +36,7 @@ pub struct Place<'a> {
 impl Region {
     /// Maps `size` zeroed bytes.
     pub fn create(size: usize) -> io::Result<Self> {
+        check_size(size)?;
         let file = fs::memfd_create("pinwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&file, size as u64)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
@@ -88,4 +91,20 @@ impl Region {
     pub(crate) fn retire(&self) {
         self.retired.store(true, Ordering::Relaxed);
     }
+}
+
+/// Refuses sizes for which the kernel would end the process: at once for a file past its limit, and
+/// on use for more memory than the host has.
+fn check_size(size: usize) -> io::Result<()> {
+    let host = sysinfo();
+    let memory = (host.totalram as usize).saturating_add(host.totalswap as usize);
+    let memory = memory.saturating_mul(host.mem_unit as usize);
+    let text = match getrlimit(Resource::Fsize).current {
+        _ if size > memory => format!("this host has only {memory} bytes of memory and swap"),
+        Some(limit) if size as u64 > limit => {
+            format!("shared memory of {size} bytes is past the limit on file size; raise ulimit -f")
+        }
+        _ => return Ok(()),
+    };
+    Err(io::Error::new(io::ErrorKind::OutOfMemory, text))
 }
