@@ -157,6 +157,10 @@ impl transport::Transport for Fabric {
 
     fn check(&mut self, sink: &mut impl Sink) {
         each!(&mut, self, |transport| transport.check(sink));
+        // Device events and failed handshakes signal with no link, and would cut every sleep short.
+        if let (false, Some(verbs)) = (self.in_use.verbs, &mut self.verbs) {
+            verbs.check(sink);
+        }
     }
 
     fn arm(&mut self) -> bool {
