@@ -46,9 +46,10 @@ impl Patience {
         Self { timeout, times: None, is_reported: false }
     }
 
-    /// Lets later waits go on for as long as they take.
-    pub fn lift_timeout(&mut self) {
-        self.timeout = None;
+    /// Replaces the timeout with one that starts now.
+    pub fn renew(&mut self, timeout: Option<Duration>) {
+        let waited = self.times.map_or(Duration::ZERO, |times| times.started.elapsed());
+        self.timeout = timeout.map(|timeout| timeout.saturating_add(waited));
     }
 }
 
@@ -197,12 +198,13 @@ impl<T: Transport> Shared<T> {
         if until_report.is_zero() {
             return Pace::Report;
         }
+        // Sleep comes first, and ends in a check: on a crowded core, one is due after every yield.
+        if idle >= YIELD_UNTIL && self.policy.spin != Spin::Always {
+            return Pace::Sleep(until_timeout.min(until_report));
+        }
         if now - times.last_check >= CHECK_EVERY {
-            // The check may end the wait, so a poll must come between it and any sleep.
             times.last_check = now;
             state.check();
-        } else if idle >= YIELD_UNTIL && self.policy.spin != Spin::Always {
-            return Pace::Sleep(until_timeout.min(until_report));
         }
         match self.policy.spin {
             Spin::Always => Pace::Spin,

@@ -9,6 +9,10 @@ use pinwire_memory::Payload;
 use crate::startup::Fabric;
 use crate::{Error, ErrorKind, Group, Result};
 
+/// A matched receive outlives its deadline, but waits again if the sender withdraws the message. So
+/// the deadline comes back this often.
+const OVERTIME: Duration = Duration::from_millis(100);
+
 pub(super) struct Flight {
     group: Group,
     /// Absent once the engine has let go.
@@ -18,7 +22,7 @@ pub(super) struct Flight {
 }
 
 struct Timing {
-    /// Absent once it has been acted on.
+    /// Absent once it can have no more effect.
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
     /// What to report in place of the cancellation that the deadline caused.
@@ -52,7 +56,7 @@ impl Flight {
     pub(super) fn land(&mut self, mut patience: Patience) {
         while self.op.is_some_and(|op| !self.wait(op, &mut patience)) {
             self.expire();
-            patience.lift_timeout();
+            patience.renew(self.time_left());
         }
     }
 
@@ -62,15 +66,24 @@ impl Flight {
         self.has_failed()
     }
 
-    pub(super) fn wait_at_most(&mut self, timeout: Duration) -> bool {
-        let Some(op) = self.op else { return true };
-        let until_deadline = self.time_left().filter(|&left| left < timeout);
-        let mut patience = Patience::new(Some(until_deadline.unwrap_or(timeout)));
-        self.wait(op, &mut patience)
-            || until_deadline.is_some_and(|waited| {
-                self.expire();
-                self.wait_at_most(timeout - waited)
-            })
+    pub(super) fn wait_at_most(&mut self, mut timeout: Duration) -> bool {
+        while let Some(op) = self.op {
+            let until_deadline = self.time_left().filter(|&left| left < timeout);
+            if self.wait(op, &mut Patience::new(Some(until_deadline.unwrap_or(timeout)))) {
+                break;
+            }
+            let Some(waited) = until_deadline else { return false };
+            self.expire();
+            timeout -= waited;
+        }
+        true
+    }
+
+    /// See [`Engine::mark_stuck`].
+    pub(super) fn mark_stuck(&mut self) {
+        if let Some(Op::Send(id)) = self.op {
+            self.group.driver().with(|engine| engine.mark_stuck(id));
+        }
     }
 
     pub(super) fn test(&mut self) -> bool {
@@ -167,7 +180,7 @@ impl Flight {
         self.look(waker)
     }
 
-    /// Acts on the deadline, once.
+    /// Acts on the deadline.
     #[cold]
     fn expire(&mut self) {
         let Some(op) = self.op else { return };
@@ -182,7 +195,9 @@ impl Flight {
         });
         self.clear_alarm();
         let error = is_in_time.then(|| self.group.timed_out(&errand));
-        self.timing = Some(Box::new(Timing { deadline: None, alarm: None, error, may_abandon }));
+        let may_wait_again = !is_in_time && matches!(op, Op::Receive(_));
+        let deadline = may_wait_again.then(|| Instant::now() + OVERTIME);
+        self.timing = Some(Box::new(Timing { deadline, alarm: None, error, may_abandon }));
         self.op = self.op.filter(|_| !is_abandoned);
     }
 
@@ -237,5 +252,41 @@ impl Drop for Flight {
         if let Some(op) = self.op {
             self.abandon(op);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+    use crate::Plain;
+
+    #[test]
+    fn a_receive_times_out_if_its_message_is_withdrawn_after_the_deadline() {
+        const LONG: Duration = Duration::from_secs(30);
+        let is_late = Barrier::new(2);
+        let rank = |world: Group| {
+            world.barrier().unwrap();
+            if world.rank() == 0 {
+                let sending = world.to(1).synchronous().sending(u8::INFO).unwrap();
+                // The lock keeps this rank from hearing of the match.
+                world.driver().with(|engine| {
+                    let id = engine.start_send(sending.to, Payload::default(), sending.mode);
+                    is_late.wait();
+                    assert_eq!(engine.cancel(Op::Send(id)), Cancellation::Done);
+                });
+            } else {
+                let probed = world.from(0).timeout(LONG).probe();
+                let mut receive = world.from(0).timeout(Duration::ZERO).start_recv_vec::<u8>();
+                let has_ended = receive.test();
+                is_late.wait();
+                assert!(probed.is_ok() && !has_ended);
+                assert!(receive.wait_timeout(LONG), "the receive forgot its deadline");
+                assert_eq!(receive.wait().unwrap_err().kind(), ErrorKind::Timeout);
+            }
+            world.barrier().unwrap();
+        };
+        crate::local(2, rank).unwrap();
     }
 }

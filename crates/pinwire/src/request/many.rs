@@ -37,7 +37,10 @@ pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)>
             group.report_wait(format_args!("any of {count} requests, the first for {first}"));
         }
         match policy.spin {
-            Spin::Always => {}
+            Spin::Always if waited < POLL_FOR => {}
+            Spin::Always => {
+                requests.iter_mut().filter_map(Request::flight).for_each(Flight::mark_stuck);
+            }
             _ if waited < POLL_FOR => thread::yield_now(),
             _ if waker.is_none() => waker = Some(Waker::from(Arc::new(Unpark(thread::current())))),
             _ if is_reported => thread::park(),
@@ -132,4 +135,22 @@ tuples! {
     (A 0, B 1, C 2, D 3, E 4, F 5)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Builder, Group};
+
+    #[test]
+    fn head_to_head_sends_end_in_a_spinning_wait_any() {
+        const LEN: usize = 4 << 20;
+        let rank = |world: Group| {
+            let (other, long) = (1 - world.rank(), Duration::from_secs(30));
+            let send = world.to(other).timeout(long).start_send(vec![7u8; LEN]);
+            wait_any(&mut vec![send]).unwrap().1.unwrap();
+            world.from(other).timeout(long).recv_vec::<u8>().unwrap().1.len
+        };
+        assert_eq!(Builder::new().wait_spins(true).local(2, rank).unwrap(), [LEN; 2]);
+    }
 }
