@@ -13,10 +13,8 @@
 
 static const uint64_t STOP = UINT64_MAX;
 
-/* Apart by two lines, since processors fetch lines in pairs. */
-static struct {
-    _Alignas(128) _Atomic uint64_t number;
-} lines[2];
+/* Both ways share one line, which then crosses once a message. A line each way crosses twice. */
+static _Alignas(128) _Atomic uint64_t numbers[16];
 static _Alignas(128) int sockets[2];
 static int on_socket;
 
@@ -24,7 +22,7 @@ static inline void put(int me, uint64_t number) {
     if (on_socket)
         require(send(sockets[me], &number, 8, 0) == 8, "cannot send");
     else /* Pairs with the acquire in `get`. */
-        atomic_store_explicit(&lines[!me].number, number, memory_order_release);
+        atomic_store_explicit(&numbers[!me], number, memory_order_release);
 }
 
 static inline uint64_t get(int me, uint64_t last) {
@@ -34,7 +32,7 @@ static inline uint64_t get(int me, uint64_t last) {
             ssize_t got = recv(sockets[me], &number, 8, MSG_DONTWAIT);
             require(got == 8 || (got < 0 && errno == EAGAIN), "cannot receive");
         } else {
-            number = atomic_load_explicit(&lines[me].number, memory_order_acquire);
+            number = atomic_load_explicit(&numbers[me], memory_order_acquire);
         }
     }
     return number;

@@ -45,12 +45,13 @@ static void pingpong(long rounds) {
         turn % 2 == rank ? send_one() : receive_one();
 }
 
-/* MPI cannot hand a buffer over, so it sends what it has written. */
+/* MPI cannot hand a buffer over, so it sends what it has written. As in pinwire's loop, the
+ * answer is written over the question, which keeps the working set to one buffer. */
 static void hand_over(long rounds) {
     for (long turn = 0; turn < 2 * rounds; turn++) {
         if (turn % 2 == rank) {
-            write_payload(outgoing[0]);
-            send_one();
+            write_payload(incoming[0]);
+            MPI_Send(incoming[0], size, MPI_BYTE, peer, 0, WORLD);
         } else {
             receive_one();
             check_payload(incoming[0]);

@@ -48,12 +48,14 @@ impl<'a> Work<'a> {
 
     fn hand_over(&self) -> Result<f64> {
         let Self { world, peer, words, .. } = *self;
+        let mut buf = world.alloc(words)?;
         self.time(2, || {
             for sends in [self.is_first, !self.is_first] {
                 if sends {
-                    world.to(peer).give(self.written(world.alloc_unzeroed(words)?))?;
+                    world.to(peer).give(self.written(std::mem::take(&mut buf)))?;
                 } else {
-                    self.check(&world.from(peer).take()?.0)?;
+                    buf = world.from(peer).take()?.0;
+                    self.check(&buf)?;
                 }
             }
             Ok(())
