@@ -107,7 +107,7 @@ impl<T: Transport> Engine<T> {
             rosters: Rosters::default(),
             revocations: Revocations::default(),
             budget: Budget::new(config.budget),
-            storage: Storage::default(),
+            storage: Storage::new(config.budget),
             sends: Slab::new(),
             receives: Slab::new(),
             messages: Slab::new(),

@@ -20,13 +20,19 @@ pub(crate) fn footprint(len: usize) -> usize {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Storage {
     spare: [Vec<Span>; CLASSES],
     spare_bytes: usize,
+    spare_limit: usize,
 }
 
 impl Storage {
+    /// Spare space is outside the budget, so it is kept to a small share of that.
+    pub(crate) fn new(budget: usize) -> Self {
+        Self { spare: Default::default(), spare_bytes: 0, spare_limit: SPARE_LIMIT.min(budget / 8) }
+    }
+
     /// A span of at least `len` bytes.
     pub(crate) fn take(&mut self, len: usize) -> Option<Span> {
         let size = footprint(len);
@@ -38,7 +44,7 @@ impl Storage {
     /// Takes back what [`Storage::take`] gave.
     pub(crate) fn put_back(&mut self, span: Span) {
         let size = span.len();
-        if self.spare_bytes + size <= SPARE_LIMIT
+        if self.spare_bytes + size <= self.spare_limit
             && let Some(class) = self.class(size)
         {
             class.push(span);
