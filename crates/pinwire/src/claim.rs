@@ -6,6 +6,7 @@ use pinwire_engine::{Arrived, MessageId, Received, Target};
 use pinwire_memory::{Span, bytes_of_mut, lend_mut};
 use serde::de::DeserializeOwned;
 
+use crate::explain;
 use crate::request::{self, FinishReceive};
 use crate::value::VALUE;
 use crate::{Buf, BufferMut, Error, ErrorKind, Group, Plain, Request, Result, Status};
@@ -102,7 +103,8 @@ impl Claim {
 
     /// See [`Receiver::start_recv_value`](crate::Receiver::start_recv_value).
     pub fn start_recv_value<T: DeserializeOwned>(self) -> Request<(T, Status)> {
-        self.start_or_discard(Target::Heap(VALUE), Span::default(), request::decoded_or_discarded)
+        self.start_or_discard(Target::Heap(VALUE), Span::default(), request::undecoded)
+            .decoding_or_discarding()
     }
 
     pub(crate) fn finish(group: &Group, received: Received) -> Result<Self> {
@@ -118,8 +120,9 @@ impl Claim {
         finish: FinishReceive<R>,
     ) -> Request<R> {
         let request = self.start(target, span, finish);
+        let is_refused = self.message.is_some();
         self.discard();
-        request
+        if is_refused { request.map_failure(explain::discarded) } else { request }
     }
 
     fn start<R>(&mut self, target: Target, span: Span, finish: FinishReceive<R>) -> Request<R> {

@@ -60,6 +60,8 @@ impl<'a, K> Exchange<'a, K> {
         K: Carries<T>,
     {
         let Self { group, sender, receiver } = self;
+        // A call that names a bad rank sends nothing.
+        receiver.as_ref().map(Receiver::filter).transpose()?;
         let mut receive = || receiver.map(|receiver| receiver.recv_into(incoming)).transpose();
         let Some(sending) = sender.map(|sender| sender.sending(T::INFO)).transpose()? else {
             return receive();

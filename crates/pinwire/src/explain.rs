@@ -10,14 +10,15 @@ use pinwire_engine::{
 use crate::value::VALUE;
 use crate::{Error, ErrorKind, Group};
 
+const STAYS: &str = "The message is still there, to be received or discarded";
+
 /// The words for `fault`, as rank `me` of a group with this numbering sees it.
 #[cold]
 pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault) -> Error {
-    let stays = "The message is still there, to be received or discarded";
     let unfit = |kind, arrived: &Arrived, why: String| {
         let (rank, tag) = (rank_of(arrived.source), arrived.envelope.tag.0);
         let text = format!("rank {me} cannot receive rank {rank}'s message with tag {tag}: {why}");
-        Error::new(kind, format_args!("{text}. {stays}")).about(rank)
+        Error::new(kind, format_args!("{text}. {STAYS}")).about(rank)
     };
     let concerning = |kind, peer, what: &dyn Display| {
         let rank = rank_of(peer);
@@ -114,6 +115,13 @@ fn contents(arrived: &Arrived, sent: &SentType) -> String {
         true => sent.name.to_string(),
         false => format!("{} × {}", arrived.envelope.len / sent.size, sent.name),
     }
+}
+
+/// Corrects the error of a receive whose message did not stay after all.
+#[cold]
+pub(crate) fn discarded(error: Error) -> Error {
+    let text = error.to_string().replace(STAYS, "The message was discarded");
+    error.reworded(text)
 }
 
 fn short_name(path: &str) -> &str {

@@ -206,7 +206,7 @@ impl<'a, K> Receiver<'a, K> {
     where
         K: Carries<T>,
     {
-        self.start(Target::Heap(VALUE), request::decoded)
+        self.start(Target::Heap(VALUE), request::undecoded).decoding()
     }
 
     /// Waits for a message and describes it, but leaves it there. Another thread may take it next:
@@ -244,7 +244,7 @@ impl<'a, K> Receiver<'a, K> {
     }
 
     #[inline]
-    fn filter(&self) -> Result<Filter> {
+    pub(crate) fn filter(&self) -> Result<Filter> {
         let source = self.source.map(|rank| self.group.peer(rank)).transpose()?;
         Ok(Filter { context: self.group.context(), source, tag: self.tag.map(Tag) })
     }

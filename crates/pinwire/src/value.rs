@@ -1,12 +1,13 @@
 //! Serde values travel as CBOR, which describes itself and so suits every serde attribute.
 
 use std::any::type_name;
+use std::io;
 
 use ciborium::de;
 use pinwire_engine::Arrived;
 use pinwire_memory::{Fingerprint, Span, TypeInfo};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::{Error, ErrorKind, Group, Result};
 
@@ -38,7 +39,7 @@ impl Group {
     /// Decodes what rank `source` sent.
     pub(crate) fn decode<T: DeserializeOwned>(&self, source: usize, bytes: &[u8]) -> Result<T> {
         let limit = self.endpoint().settings.nesting_limit;
-        de::from_reader_with_recursion_limit(bytes, limit).map_err(|cause| {
+        read(bytes, limit).map_err(|cause| {
             let (kind, cause) = match cause {
                 de::Error::RecursionLimitExceeded => (
                     ErrorKind::Limit,
@@ -62,5 +63,18 @@ impl Group {
         span: &Span,
     ) -> Result<T> {
         self.decode(self.rank_of(arrived.source), &span[..arrived.envelope.len])
+    }
+}
+
+/// A type that asks to see a `str` or bytes is refused more than ciborium's buffer holds. Its reader
+/// with a larger buffer takes no nesting limit, so that is checked by a pass of its own.
+fn read<T: DeserializeOwned>(bytes: &[u8], limit: usize) -> Result<T, de::Error<io::Error>> {
+    const BUFFER: usize = 4096;
+    match de::from_reader_with_recursion_limit(bytes, limit) {
+        Err(de::Error::Semantic(..)) if bytes.len() > BUFFER => {
+            de::from_reader_with_recursion_limit::<IgnoredAny, _>(bytes, limit)?;
+            de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()])
+        }
+        result => result,
     }
 }

@@ -2,7 +2,6 @@
 
 use pinwire_engine::{Arrived, Received, Target};
 use pinwire_memory::{Payload, Pool, Span};
-use serde::de::DeserializeOwned;
 
 use crate::buffer::sealed::Source;
 use crate::{Buf, Buffer, BufferMut, Group, Plain, Result, Status};
@@ -62,29 +61,6 @@ pub(crate) fn allocated<B: BufferMut>(group: &Group, received: Received) -> Resu
 
 pub(crate) fn undecoded(group: &Group, received: Received) -> Result<Span> {
     exact(group, received).map(|(_, span)| span)
-}
-
-/// Puts back a message that does not decode.
-pub(crate) fn decoded<T: DeserializeOwned>(
-    group: &Group,
-    received: Received,
-) -> Result<(T, Status)> {
-    let (arrived, span) = exact(group, received)?;
-    let value = group.decode_message(&arrived, &span).inspect_err(|_| {
-        group.driver().with(|engine| {
-            let message = engine.restore(arrived, span);
-            engine.release(message);
-        });
-    });
-    Ok((value?, group.status(&arrived, 1)))
-}
-
-pub(crate) fn decoded_or_discarded<T: DeserializeOwned>(
-    group: &Group,
-    received: Received,
-) -> Result<(T, Status)> {
-    let (arrived, span) = exact(group, received)?;
-    Ok((group.decode_message(&arrived, &span)?, group.status(&arrived, 1)))
 }
 
 /// A receive that was put back to wait may have allocated for a longer message.

@@ -97,7 +97,16 @@ impl<T> Requests for Vec<Request<T>> {
 
     fn wait_all(mut self) -> Result<Vec<T>> {
         self.iter_mut().try_for_each(Request::settle)?;
-        self.iter_mut().map(Request::finish).collect()
+        // Values can still fail, so nothing is kept until they have all been decoded.
+        let mut values = Vec::new();
+        for (index, request) in self.iter_mut().enumerate() {
+            values.extend(request.decode()?.map(|decoded| (index, decoded)));
+        }
+        let mut values = values.into_iter().peekable();
+        let finish = |(index, request): (usize, &mut Request<T>)| {
+            request.finish_with(values.next_if(|(at, _)| *at == index).map(|(_, decoded)| decoded))
+        };
+        self.iter_mut().enumerate().map(finish).collect()
     }
 }
 
@@ -120,7 +129,8 @@ macro_rules! tuples {
 
             fn wait_all(mut self) -> Result<Self::Output> {
                 $(self.$index.settle()?;)+
-                Ok(($(self.$index.finish()?,)+))
+                let decoded = ($(self.$index.decode()?,)+);
+                Ok(($(self.$index.finish_with(decoded.$index)?,)+))
             }
         }
     )+};

@@ -1,5 +1,6 @@
 //! Operations in flight.
 
+mod decode;
 mod finish;
 mod flight;
 mod many;
@@ -13,6 +14,7 @@ use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, Engine, Filter, Op, Patience, ReceiveId, SendMode, Target};
 use pinwire_memory::{Payload, Span};
 
+use self::decode::{Decode, Decoded};
 pub(crate) use self::finish::*;
 use self::flight::Flight;
 pub use self::many::{Requests, wait_all, wait_any};
@@ -37,6 +39,7 @@ enum State<T> {
 }
 
 enum Finish<T> {
+    Value(Decode<T>),
     Send(FinishSend<T>),
     Receive(FinishReceive<T>),
 }
@@ -151,6 +154,11 @@ impl<T> Request<T> {
         self.finish()
     }
 
+    /// The operation must have failed.
+    pub(crate) fn map_failure(mut self, change: fn(Error) -> Error) -> Self {
+        Self::failed(self.finish().err().map_or_else(spent, change))
+    }
+
     /// Cancels the operation if its time is up.
     pub(crate) fn heed_deadline(&mut self) {
         self.test();
@@ -190,6 +198,9 @@ impl<T> Request<T> {
             State::Sent(payload, finish, group) => {
                 flush(group);
                 (finish.convert)(payload, Ok(()))
+            }
+            State::Flying(mut flight, Finish::Value(decode)) => {
+                Decoded::of(&mut flight, decode).map(Decoded::keep)
             }
             State::Flying(mut flight, Finish::Send(finish)) => {
                 let (payload, result) = flight.sent().ok_or_else(spent)?;
