@@ -155,7 +155,7 @@ impl Group {
         let cause = match obstacle {
             None | Some(Obstacle::Match(None)) => String::new(),
             Some(Obstacle::Connection) => "; there is no connection to it yet".into(),
-            Some(Obstacle::Room) => "; it is not reading its connection".into(),
+            Some(Obstacle::Room) => "; the link to it is slow, or it is not reading".into(),
             Some(Obstacle::Match(Some(unabsorbed))) => format!(
                 "; rank {} waits in turn to send it {} bytes, which are past the budget. Start the \
                  receives first, use exchange, or raise PINWIRE_BUDGET",
