@@ -6,7 +6,7 @@ use std::{fs, hint};
 use pinwire::{Any, Group};
 
 use crate::harness::*;
-use crate::sizes::{MAX_MSG_SZ, MIB, either_side};
+use crate::sizes::MIB;
 use crate::ways::{self, every_pairing};
 
 macro_rules! costly {
@@ -45,11 +45,8 @@ fn four_gib_and_a_byte_arrive_whole(job: Job) {
 }
 
 #[apply(costly!)]
-fn every_send_matches_every_receive_at_8_and_64_mib(job: Job) {
-    job.processes(2, |world| {
-        let at_64_mib = every_pairing(64 * MIB).step_by(2);
-        ways::run(&world, either_side(&[MAX_MSG_SZ]).flat_map(every_pairing).chain(at_64_mib));
-    });
+fn every_send_matches_every_receive_at_64_mib(job: Job) {
+    job.processes(2, |world| ways::run(&world, every_pairing(64 * MIB).step_by(2)));
 }
 
 /// Matches messages that came first and receives that came first, with each kind of wildcard.

@@ -57,7 +57,7 @@ fn the_first_message_makes_the_connection(job: Job) {
 
 #[apply(on_every_transport!)]
 fn an_exchange_round_a_ring_needs_no_budget(job: Job) {
-    job.with(|settings| settings.budget(0)).ranks(3, |world| {
+    job.with(|settings| settings.budget(0)).together(3, |world| {
         let (me, next, previous) = (world.rank(), (world.rank() + 1) % 3, (world.rank() + 2) % 3);
         for (to, from) in [(next, previous), (me, me)] {
             for len in job.lengths() {

@@ -8,7 +8,7 @@ use crate::ways::{self, Case, RECEIVES, Receiving, SENDS, Sending, every_pairing
 const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 /// The most that one work request moves on rxe.
-pub(crate) const MAX_MSG_SZ: usize = 8 * MIB;
+const MAX_MSG_SZ: usize = 8 * MIB;
 
 /// The lengths at which a transport, or the engine above it, changes its way.
 fn thresholds(transport: Transport) -> &'static [usize] {
@@ -25,7 +25,7 @@ fn thresholds(transport: Transport) -> &'static [usize] {
     }
 }
 
-pub(crate) fn either_side(thresholds: &[usize]) -> impl Iterator<Item = usize> {
+fn either_side(thresholds: &[usize]) -> impl Iterator<Item = usize> {
     thresholds.iter().flat_map(|&threshold| threshold - 1..=threshold + 1)
 }
 
