@@ -31,7 +31,7 @@ impl End<'_> {
         self.expect()?;
         self.is_posted[OUTGOING] = true;
         // SAFETY: the word is not touched again until `wait` has seen this send complete.
-        Ok(unsafe { self.pair.post_send(&mut self.words, ..=OUTGOING, OUTGOING as u64) }?)
+        Ok(unsafe { self.pair.post_send(&mut self.words, ..INCOMING, OUTGOING as u64) }?)
     }
 
     fn expect(&mut self) -> Result<()> {
