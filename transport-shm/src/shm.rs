@@ -185,8 +185,13 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn take_frame(&mut self, peer: PeerId, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
-        self.roster.get(peer).is_some_and(|channel| channel.take_frame(take))
+    fn take_frame(
+        &mut self,
+        peer: PeerId,
+        linger: bool,
+        take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
+        self.roster.get(peer).is_some_and(|channel| channel.take_frame(linger, take))
     }
 
     fn check(&mut self, _: &mut impl Sink) {

@@ -13,7 +13,7 @@ use crate::transport::{Header, Transport, Urgency};
 use crate::{Address, Arrived, Engine, Envelope, Fault, Filter, PeerId, SendMode, Tag, wire};
 
 /// Receives that find their message ready leave every so many to a poll, which serves other peers.
-const POLL_EVERY: u8 = 32;
+const POLL_EVERY: u8 = 64;
 
 /// What came of [`Engine::receive_direct`].
 #[derive(Clone, Copy, Debug)]
@@ -131,6 +131,7 @@ impl<T: Transport> Engine<T> {
         filter: &Filter,
         element: &'static TypeInfo,
         into: &mut [u8],
+        linger: bool,
     ) -> Option<Arrived> {
         let Self { transport, core } = self;
         let source = filter.source?;
@@ -146,6 +147,7 @@ impl<T: Transport> Engine<T> {
         let (context, fingerprint) = (filter.context, element.fingerprint);
         let is_taken = transport.take_frame(
             source,
+            linger && !peer.sends_in_bulk,
             #[inline(always)]
             |header, payload| {
                 (tag, len) = (filter.tag.unwrap_or(wire::tag(header)), payload.len());

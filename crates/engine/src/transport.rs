@@ -85,8 +85,14 @@ pub trait Transport {
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// Shows `take` the next frame from `peer`, if one is ready and looking costs next to nothing.
-    /// The frame is consumed if `take` returns `true`, which this then returns too.
-    fn take_frame(&mut self, _peer: PeerId, _take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+    /// The frame is consumed if `take` returns `true`, which this then returns too. With `linger`,
+    /// it may spin for a fraction of a microsecond for one to come.
+    fn take_frame(
+        &mut self,
+        _peer: PeerId,
+        _linger: bool,
+        _take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
         false
     }
 

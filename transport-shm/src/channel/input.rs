@@ -1,6 +1,6 @@
 //! A channel's part in a poll.
 
-use std::mem;
+use std::{hint, mem};
 
 use pinwire_engine::transport::{Header, ReadId, RemoteKey, Sink};
 use pinwire_memory::{RegionId, Span};
@@ -14,6 +14,8 @@ use crate::{barrier, corrupt};
 
 /// How many records one peer may deliver before the next has its turn.
 const TURN: usize = 64;
+/// How often an awaited ring is looked at before the other peers are: a little over a round trip.
+const LINGER: usize = 16;
 
 impl Channel {
     /// Says whether anything happened.
@@ -44,7 +46,20 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub(crate) fn take_frame(&mut self, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+    pub(crate) fn take_frame(
+        &mut self,
+        linger: bool,
+        take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
+        if linger && self.input.is_empty() {
+            for _ in 0..LINGER {
+                hint::spin_loop();
+                if !self.input.is_empty() {
+                    break;
+                }
+            }
+        }
+        self.output.expect_push();
         let record = if self.has_chores { None } else { self.input.peek().ok().flatten() };
         let Some(Record { kind: kind::FRAME, header, payload }) = record else { return false };
         let len = payload.len();

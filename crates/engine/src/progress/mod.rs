@@ -146,7 +146,7 @@ impl<T: Transport> Driver<T> {
         element: &'static TypeInfo,
         into: &mut [u8],
     ) -> Option<Arrived> {
-        self.0.lock().engine.receive_ready(filter, element, into)
+        self.0.lock().engine.receive_ready(filter, element, into, self.0.policy.spin != Spin::Never)
     }
 
     /// Lets `action` attach links, and has the engine take them up.

@@ -8,11 +8,11 @@ use pinwire_memory::Span;
 
 use super::call::{Call, Comm};
 use super::failure::Failure;
-use super::layout::Plan;
+use super::layout::Move;
 use crate::{Error, ErrorKind};
 
 pub(super) const DIGEST: usize = size_of::<u64>();
-const DISAGREED: [u8; DIGEST] = [0; DIGEST];
+pub(super) const DISAGREED: [u8; DIGEST] = [0; DIGEST];
 /// Two ranks' testimonies, which is the message of the round after a disagreement.
 pub(super) const EVIDENCE: usize = 2 * Testimony::SIZE;
 
@@ -22,6 +22,29 @@ pub(super) type Fold<'a> = dyn FnMut(&mut [u8], &[u8]) + Send + 'a;
 /// Room for a short round's two messages, which keeps it off the heap.
 #[repr(align(16))]
 struct Short([[u8; 64]; 2]);
+
+/// A round that has begun.
+pub(super) struct Resumption<'a> {
+    /// How many of its moves were made.
+    pub(super) made: usize,
+    pub(super) ours: &'a [u8],
+}
+
+/// Combines two messages with `len` bytes of payload into the left one.
+#[inline(always)]
+pub(super) fn merge(
+    len: usize,
+    left: &mut [u8],
+    right: &[u8],
+    fold: &mut (impl FnMut(&mut [u8], &[u8]) + ?Sized),
+) {
+    let ((left, verdict), (right, other)) = (left.split_at_mut(len), right.split_at(len));
+    if verdict[..DIGEST] != other[..DIGEST] || other[..DIGEST] == DISAGREED {
+        verdict[..DIGEST].copy_from_slice(&DISAGREED);
+    } else if len > 0 {
+        fold(left, right);
+    }
+}
 
 impl<C: Comm> Call<'_, C> {
     /// Runs the round with no payload.
@@ -33,8 +56,7 @@ impl<C: Comm> Call<'_, C> {
     /// Runs the round, and combines every rank's `payload` on the way.
     #[inline]
     pub(super) async fn carry(&mut self, payload: &mut [u8], fold: &mut Fold<'_>) {
-        let plan = &self.circle.layout(true).plan;
-        self.carry_by(plan, payload, fold).await;
+        self.carry_by(&self.circle.layout(true).moves, None, payload, fold).await;
     }
 
     /// Runs the round for a payload of `total` bytes, of which each rank knows its own part at most.
@@ -48,9 +70,15 @@ impl<C: Comm> Call<'_, C> {
         whole
     }
 
-    /// As [`Call::carry`]. Any other plan than the group's own may only follow an agreement.
+    /// As [`Call::carry`]. Any other moves than the group's own may only follow an agreement.
     #[inline]
-    pub(super) async fn carry_by(&mut self, plan: &Plan, payload: &mut [u8], fold: &mut Fold<'_>) {
+    pub(super) async fn carry_by(
+        &mut self,
+        moves: &[Move],
+        begun: Option<Resumption<'_>>,
+        payload: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) {
         let (len, mut short) = (payload.len(), Short([[0; 64]; 2]));
         let mut long: [Span; 2];
         let is_short =
@@ -61,17 +89,16 @@ impl<C: Comm> Call<'_, C> {
             long = [self.scratch(len + DIGEST), self.scratch(len + DIGEST)];
             long.each_mut().map(|message| &mut message[..])
         };
-        ours[..len].copy_from_slice(payload);
-        ours[len..].copy_from_slice(&self.digest());
-        let merge = |left: &mut [u8], right: &[u8]| {
-            let ((left, verdict), (right, other)) = (left.split_at_mut(len), right.split_at(len));
-            if verdict[..DIGEST] != other[..DIGEST] || other[..DIGEST] == DISAGREED {
-                verdict.copy_from_slice(&DISAGREED);
-            } else if len > 0 {
-                fold(left, right);
+        match &begun {
+            Some(begun) => ours.copy_from_slice(begun.ours),
+            None => {
+                ours[..len].copy_from_slice(payload);
+                ours[len..].copy_from_slice(&self.digest());
             }
-        };
-        let result = self.round(plan, ours, theirs, merge).await;
+        }
+        let moves = &moves[begun.map_or(0, |begun| begun.made)..];
+        let result =
+            self.round(moves, ours, theirs, |left, right| merge(len, left, right, fold)).await;
         if self.has_failed() {
         } else if result[len..] == DISAGREED {
             Box::pin(self.find_disagreement()).await;
@@ -90,31 +117,25 @@ impl<C: Comm> Call<'_, C> {
     #[inline]
     async fn round<'b>(
         &mut self,
-        plan: &Plan,
+        moves: &[Move],
         mut ours: &'b mut [u8],
         mut theirs: &'b mut [u8],
         mut merge: impl FnMut(&mut [u8], &[u8]),
     ) -> &'b [u8] {
-        for (index, &other) in plan.children.iter().chain(&plan.partners).enumerate() {
-            if index >= plan.children.len() {
+        for &step in moves {
+            let (Move::Post(other)
+            | Move::Append(other)
+            | Move::Prepend(other)
+            | Move::Adopt(other)) = step;
+            if matches!(step, Move::Post(_)) {
                 self.post(other, ours);
+                continue;
             }
             if !self.collect(other, theirs).await {
                 theirs.fill(0);
             }
-            // Both partners make the very same call, and so get the same bits.
-            if index >= plan.children.len() && other < self.rank() {
-                (ours, theirs) = (theirs, ours);
-            }
-            merge(ours, theirs);
+            ours = step.apply(ours, &mut theirs, &mut merge);
         }
-        if let Some(parent) = plan.parent {
-            self.post(parent, ours);
-            if !self.collect(parent, ours).await {
-                ours.fill(0);
-            }
-        }
-        plan.children.iter().rev().for_each(|&child| self.post(child, ours));
         ours
     }
 
@@ -133,9 +154,9 @@ impl<C: Comm> Call<'_, C> {
             let dissent = all.iter().find(|other| other.digest != all[0].digest).unwrap_or(&all[0]);
             left.copy_from_slice(&[all[0].to_bytes(), dissent.to_bytes()].concat());
         };
-        let plan = &self.circle.layout(true).plan;
+        let moves = &self.circle.layout(true).moves;
         let [first, dissent] =
-            Testimony::pair(self.round(plan, &mut ours, &mut theirs, merge).await);
+            Testimony::pair(self.round(moves, &mut ours, &mut theirs, merge).await);
         let text = format_args!(
             "ranks disagree: rank {} called {}, but rank {} called {}. Every rank of a group must \
              make the same collective calls in the same order",

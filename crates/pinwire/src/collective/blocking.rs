@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use pinwire_memory::{Span, lend, lend_mut};
 
-use super::agreement::Fold;
+use super::agreement::{Fold, Resumption};
 use super::call::Call;
 use super::live::Live;
 use super::parts::Source;
@@ -39,6 +39,22 @@ impl Group {
         let mut call = self.new_call(signature);
         let result = run_to_end(pin!(body(&mut call)));
         run_to_end(pin!(call.finish())).map(|()| result)
+    }
+
+    /// Carries out what is left of a call that is only an agreement round.
+    #[inline(never)]
+    pub(super) fn resume(
+        &self,
+        signature: &Signature,
+        number: u64,
+        begun: Resumption<'_>,
+        payload: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) -> Result<()> {
+        let (mut call, moves) =
+            (self.numbered_call(signature, number), &self.circle().layout(true).moves);
+        run_to_end(pin!(call.carry_by(moves, Some(begun), payload, fold)));
+        run_to_end(pin!(call.finish()))
     }
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
@@ -88,12 +104,16 @@ impl Group {
 
     #[inline]
     fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
-        let circle = self.circle();
+        self.numbered_call(signature, self.circle().next_number())
+    }
+
+    #[inline]
+    fn numbered_call<'a>(&'a self, signature: &'a Signature, number: u64) -> Call<'a, Live<'a>> {
         Call::new(
-            Live::new(self.driver(), circle, &MAY_BLOCK),
-            circle,
+            Live::new(self.driver(), self.circle(), &MAY_BLOCK),
+            self.circle(),
             signature,
-            circle.next_number(),
+            number,
         )
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use pinwire_engine::{Context, PeerId};
+use pinwire_engine::{Address, Context, Filter, PeerId, Tag};
+use pinwire_memory::TypeInfo;
 
 use super::algorithm::Tuning;
 use super::layout::{Layout, Team};
@@ -63,6 +64,18 @@ impl Circle {
     #[inline]
     pub(super) fn layout(&self, is_commutative: bool) -> &Layout {
         self.in_rank_order.as_ref().filter(|_| !is_commutative).unwrap_or(&self.by_host)
+    }
+
+    /// Where a message of the collective with this number goes.
+    #[inline]
+    pub(super) fn address(&self, to: usize, number: u64, element: &'static TypeInfo) -> Address {
+        Address { peer: self.members[to], context: self.context, tag: Tag(number as u32), element }
+    }
+
+    #[inline]
+    pub(super) fn filter(&self, from: usize, number: u64) -> Filter {
+        let (source, tag) = (Some(self.members[from]), Some(Tag(number as u32)));
+        Filter { context: self.context, source, tag }
     }
 
     /// Numbers a collective.

@@ -39,12 +39,55 @@ impl Team {
 /// Each step joins neighbouring runs of ranks, so operands keep their order.
 #[derive(Debug, Default)]
 pub(super) struct Plan {
-    pub(super) children: Vec<usize>,
-    pub(super) parent: Option<usize>,
-    pub(super) partners: Vec<usize>,
+    children: Vec<usize>,
+    parent: Option<usize>,
+    partners: Vec<usize>,
+}
+
+/// One step of a [`Plan`], with the other rank.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Move {
+    /// Sends this rank's message.
+    Post(usize),
+    /// Merges in the message of later ranks.
+    Append(usize),
+    /// Merges this rank's message into that of earlier ranks, as they do themselves, so that both get
+    /// the same bits.
+    Prepend(usize),
+    /// Takes the result.
+    Adopt(usize),
+}
+
+impl Move {
+    /// Acts on a message that was received, and returns the buffer that now holds this rank's.
+    #[inline(always)]
+    pub(super) fn apply<'a>(
+        self,
+        mut ours: &'a mut [u8],
+        theirs: &mut &'a mut [u8],
+        merge: impl FnOnce(&mut [u8], &[u8]),
+    ) -> &'a mut [u8] {
+        if !matches!(self, Self::Append(_)) {
+            std::mem::swap(&mut ours, theirs);
+        }
+        if !matches!(self, Self::Adopt(_)) {
+            merge(ours, theirs);
+        }
+        ours
+    }
 }
 
 impl Plan {
+    fn moves(&self, me: usize) -> Vec<Move> {
+        let up = self.children.iter().map(|&child| Move::Append(child));
+        let across = self.partners.iter().flat_map(|&other| {
+            [Move::Post(other), if other < me { Move::Prepend(other) } else { Move::Append(other) }]
+        });
+        let top = self.parent.iter().flat_map(|&parent| [Move::Post(parent), Move::Adopt(parent)]);
+        let down = self.children.iter().rev().map(|&child| Move::Post(child));
+        up.chain(across).chain(top).chain(down).collect()
+    }
+
     /// Adds this rank's part in a tree over `ranks`, whose top is the first.
     fn climb(&mut self, ranks: &[usize], me: usize) {
         let mut stride = 1;
@@ -80,13 +123,14 @@ pub(super) struct Layout {
     /// The ranks on this host.
     pub(super) host: Team,
     pub(super) plan: Plan,
+    pub(super) moves: Vec<Move>,
 }
 
 impl Layout {
     pub(super) fn new(hosts: Vec<Vec<usize>>, rank: usize) -> Self {
         let host = hosts.iter().find_map(|ranks| Team::including(rank, ranks.clone()));
         let host = host.unwrap_or(Team { ranks: vec![rank], me: 0 });
-        let mut layout = Self { hosts, host, plan: Plan::default() };
+        let mut layout = Self { hosts, host, plan: Plan::default(), moves: Vec::new() };
         let (mut plan, size) = (Plan::default(), layout.host.size());
         if layout.is_one_host() {
             let trees = match size {
@@ -100,7 +144,7 @@ impl Layout {
                 plan.join(&leaders, 1 << leaders.size().ilog2());
             }
         }
-        layout.plan = plan;
+        (layout.moves, layout.plan) = (plan.moves(rank), plan);
         layout
     }
 

@@ -16,6 +16,7 @@ mod layout;
 mod live;
 mod operator;
 mod parts;
+mod short;
 mod signature;
 mod task;
 #[cfg(test)]

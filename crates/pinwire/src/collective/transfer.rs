@@ -3,14 +3,14 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Fault, Filter, Op, ReceiveId, SendId, SendMode, Step, Target};
+use pinwire_engine::{Address, Fault, Op, ReceiveId, SendId, SendMode, Step, Target};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
 
 use super::call::{Call, Comm};
 use super::failure::Failure;
 
 /// The type of all data whose length both ends know. The agreement round has checked the real one.
-const BYTES: &TypeInfo = u8::INFO;
+pub(super) const BYTES: &TypeInfo = u8::INFO;
 
 #[must_use]
 pub(super) struct Sending {
@@ -114,7 +114,7 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return false;
         }
-        let filter = self.filter(from);
+        let filter = self.circle.filter(from, self.number);
         let result = self.comm.spin(|engine| match engine.try_receive(&filter, BYTES, into) {
             Ok(None) => Step::Pending(false),
             Ok(Some(arrived)) => Step::Ready(Ok(arrived.envelope.len)),
@@ -173,14 +173,7 @@ impl<C: Comm> Call<'_, C> {
 
     #[inline]
     pub(super) fn address(&self, to: usize, element: &'static TypeInfo) -> Address {
-        let (peer, context) = (self.circle.members[to], self.circle.context);
-        Address { peer, context, tag: self.tag(), element }
-    }
-
-    #[inline]
-    fn filter(&self, from: usize) -> Filter {
-        let (source, context) = (Some(self.circle.members[from]), self.circle.context);
-        Filter { context, source, tag: Some(self.tag()) }
+        self.circle.address(to, self.number, element)
     }
 
     fn start_send(
@@ -204,7 +197,7 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return Receiving { id: Err(span), from, len };
         }
-        let filter = self.filter(from);
+        let filter = self.circle.filter(from, self.number);
         let id = self.comm.with(|engine| engine.start_receive(filter, target, span));
         self.open.push(Op::Receive(id));
         Receiving { id: Ok(id), from, len }

@@ -150,9 +150,14 @@ impl transport::Transport for Fabric {
     }
 
     #[inline(always)]
-    fn take_frame(&mut self, peer: PeerId, take: impl FnOnce(&Header, &[u8]) -> bool) -> bool {
+    fn take_frame(
+        &mut self,
+        peer: PeerId,
+        linger: bool,
+        take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
         // Only shared memory can look without a system call or a shared queue.
-        self.shm.take_frame(peer, take)
+        self.shm.take_frame(peer, linger, take)
     }
 
     fn check(&mut self, sink: &mut impl Sink) {

@@ -19,7 +19,7 @@ impl<C: Comm> Call<'_, C> {
             return;
         }
         if self.is_short_vector(data.len()) {
-            return self.carry_by(&layout.plan, data, fold).await;
+            return self.carry_by(&layout.moves, None, data, fold).await;
         }
         self.all_reduce_on_host(&layout.host, all_can_give, data, fold).await;
         if layout.is_one_host() {

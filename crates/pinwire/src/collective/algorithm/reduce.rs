@@ -86,8 +86,8 @@ impl<C: Comm> Call<'_, C> {
         let own = parts.range(self.rank());
         if self.is_short_vector(whole.len()) {
             let mut reduced = whole.to_vec();
-            let plan = &self.circle.layout(self.signature.is_commutative()).plan;
-            self.carry_by(plan, &mut reduced, fold).await;
+            let moves = &self.circle.layout(self.signature.is_commutative()).moves;
+            self.carry_by(moves, None, &mut reduced, fold).await;
             if !self.has_failed() {
                 part.copy_from_slice(&reduced[own]);
             }

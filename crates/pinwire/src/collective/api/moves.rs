@@ -14,7 +14,11 @@ use crate::{Group, Plain, Result};
 impl Group {
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
-        self.run_in_place(&Signature::bare(Kind::Barrier), &mut Span::default(), &mut no_fold)
+        let signature = Signature::bare(Kind::Barrier);
+        match self.is_short(&signature, 0) {
+            true => self.run_short(&signature, &mut [], &mut no_fold),
+            false => self.run_in_place(&signature, &mut Span::default(), &mut no_fold),
+        }
     }
 
     /// Copies the root's `data` over every other rank's.
