@@ -96,6 +96,10 @@ impl<T: Transport> Engine<T> {
                 let message = self.restore(arrived, span);
                 self.core.set_stage(id, ReceiveStage::Ended(Ok(arrived), Some(message)));
             }
+            ReceiveStage::Ended(Err(ref fault), _) if receive.filter.source.is_none() => {
+                let (context, fault) = (receive.filter.context, (**fault).clone());
+                self.core.report_again(context, fault);
+            }
             ReceiveStage::Ended(..) => {}
             ReceiveStage::Loose | ReceiveStage::Posted(_) => {
                 self.core.end_receive(id, Err(Fault::Cancelled), None);

@@ -7,7 +7,7 @@ use pinwire_memory::{Span, TypeInfo};
 use crate::engine::Core;
 use crate::message::{Holder, Home, Stage};
 use crate::receive::ReceiveStage;
-use crate::storage::LARGEST_REUSED;
+use crate::storage::{ALIGN, LARGEST_REUSED};
 use crate::{Arrived, Fault, MessageId, ReceiveId, Target};
 
 impl Core {
@@ -28,7 +28,11 @@ impl Core {
                 return true;
             }
             Target::Given(_) => false,
-            Target::Heap(_) => message.home != Home::Gift && message.len() > LARGEST_REUSED,
+            Target::Heap(element) => {
+                message.home == Home::Storage
+                    && message.len() > LARGEST_REUSED
+                    && element.align == ALIGN
+            }
             Target::Pool(element) => {
                 message.home == Home::Gift
                     && message.span.as_ptr().addr().is_multiple_of(element.align)

@@ -210,12 +210,26 @@ impl Core {
                 roster.note(id, &departure);
             }
         }
+        self.fail_hopeless_receives();
+        fault
+    }
+
+    /// Takes back a loss whose receive from any rank was dropped unseen.
+    pub(crate) fn report_again(&mut self, context: Context, fault: Fault) {
+        if matches!(&fault, Fault::Gone(_, departure) if *departure != Departure::Left)
+            && let Some(roster) = self.rosters.groups.get_mut(&context)
+        {
+            roster.unreported.push_front(fault);
+            self.fail_hopeless_receives();
+        }
+    }
+
+    fn fail_hopeless_receives(&mut self) {
         for (filter, receive) in self.posted.in_order() {
             if let Err(fault) = self.may_hear_from(&filter) {
                 self.end_receive(receive, Err(fault), None);
             }
         }
-        fault
     }
 
     /// Whether a receive with no message should wait. An error about a loss counts as its report.

@@ -8,7 +8,7 @@ pub(crate) const LARGEST_REUSED: usize = 16 << 10;
 const CLASSES: usize = (LARGEST_REUSED / SMALLEST).ilog2() as usize + 1;
 const SPARE_LIMIT: usize = 4 << 20;
 /// Suits most element types, so that a large payload can become a `Vec` with no copy.
-const ALIGN: usize = 8;
+pub(crate) const ALIGN: usize = 8;
 
 /// How much space a payload takes.
 #[inline]

@@ -19,6 +19,8 @@ use rustix::thread::{MembarrierCommand, membarrier};
 const STREAK_FOR_FAVOUR: u32 = 256;
 const YIELDS_BEFORE_SLEEPING: u32 = 64;
 const NOBODY: u64 = u64::MAX;
+/// The number of every thread that has declined the favour.
+const STAND_IN: u64 = NOBODY - 1;
 
 /// Guards a `T`, as a mutex does. A panic does not poison it.
 pub struct BiasedLock<T> {
@@ -153,6 +155,7 @@ impl<T> BiasedLock<T> {
         let me = record.last;
         if record.streak >= STREAK_FOR_FAVOUR
             && record.may_favour
+            && me != STAND_IN
             && *record.favourite.get_or_insert(me) == me
         {
             // Relaxed: other threads read it under the mutex.
@@ -175,6 +178,13 @@ fn wait_until(mut is_done: impl FnMut() -> bool) {
 thread_local! {
     /// Zero until the thread first takes a mutex.
     static THREAD: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Keeps this thread, which has taken no lock yet, from becoming any lock's favourite.
+pub fn decline_favour() {
+    if THREAD.get() == 0 {
+        THREAD.set(STAND_IN);
+    }
 }
 
 fn thread_number() -> u64 {

@@ -34,6 +34,8 @@ impl Nap {
 
 impl<T: Transport> Shared<T> {
     pub(super) fn help(&self) {
+        // The fast way in is for the program's thread.
+        pinwire_os::lock::decline_favour();
         self.helper.get_or_init(thread::current);
         let mut state = self.lock();
         let mut polls = 0u32;

@@ -60,12 +60,6 @@ impl Flight {
         }
     }
 
-    /// Waits for the end, and says whether it is a failure.
-    pub(super) fn settle(&mut self) -> bool {
-        self.land(self.patience());
-        self.has_failed()
-    }
-
     pub(super) fn wait_at_most(&mut self, mut timeout: Duration) -> bool {
         while let Some(op) = self.op {
             let until_deadline = self.time_left().filter(|&left| left < timeout);
@@ -77,13 +71,6 @@ impl Flight {
             timeout -= waited;
         }
         true
-    }
-
-    /// See [`Engine::mark_stuck`].
-    pub(super) fn mark_stuck(&mut self) {
-        if let Some(Op::Send(id)) = self.op {
-            self.group.driver().with(|engine| engine.mark_stuck(id));
-        }
     }
 
     pub(super) fn test(&mut self) -> bool {
@@ -167,9 +154,10 @@ impl Flight {
             {
                 // The old one is dropped outside the lock.
                 waker = engine.set_waker(op, new);
-                if let Op::Send(id) = op {
-                    engine.mark_stuck(id);
-                }
+            }
+            // A program that asks again and again is as stuck as one that blocks.
+            if let Op::Send(id) = op {
+                engine.mark_stuck(id);
             }
             engine.has_ended(op)
         });
@@ -216,6 +204,10 @@ impl Flight {
     #[cold]
     pub(super) fn awaited(&self) -> String {
         self.op.map_or_else(String::new, |op| self.group.awaited(&self.errand(op)))
+    }
+
+    pub(super) fn report_stall(&self) {
+        self.op.inspect(|&op| self.report(op));
     }
 
     #[cold]

@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 
 use pinwire_engine::Spin;
 
-use super::{Flight, Request, State};
-use crate::Result;
+use super::{Request, State};
+use crate::{Group, Result};
 
 /// How long [`wait_any`] polls before it sleeps.
 const POLL_FOR: Duration = Duration::from_millis(1);
+/// While [`wait_all`] waits for one request, it looks at the others after these times, doubling.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LAST_LOOK: Duration = Duration::from_secs(1);
 
 /// Waits until one of the requests has ended, removes it, and returns its former index and its
 /// result. Returns `None` if there are no requests.
@@ -24,23 +27,17 @@ pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)>
         if let Some(index) = requests.iter_mut().position(has_ended) {
             break index;
         }
-        let (group, first): (_, &dyn Fn() -> String) = match &requests.first()?.0 {
-            State::Flying(flight, _) => (flight.group(), &|| flight.awaited()),
-            State::Collective(running) => (running.group(), &|| running.awaited()),
-            _ => continue,
-        };
+        let first = requests.first()?;
+        let Some(group) = first.group() else { continue };
         let policy = group.driver().policy();
         let waited = started.get_or_insert_with(Instant::now).elapsed();
         if !is_reported && waited >= policy.stall_after {
             is_reported = true;
-            let (count, first) = (requests.len(), first());
+            let (count, first) = (requests.len(), first.describe());
             group.report_wait(format_args!("any of {count} requests, the first for {first}"));
         }
         match policy.spin {
-            Spin::Always if waited < POLL_FOR => {}
-            Spin::Always => {
-                requests.iter_mut().filter_map(Request::flight).for_each(Flight::mark_stuck);
-            }
+            Spin::Always => {}
             _ if waited < POLL_FOR => thread::yield_now(),
             _ if waker.is_none() => waker = Some(Waker::from(Arc::new(Unpark(thread::current())))),
             _ if is_reported => thread::park(),
@@ -79,15 +76,70 @@ mod sealed {
     pub trait Sealed {}
 }
 
-impl<T> Request<T> {
-    /// Waits for the end, but takes only a failure, so that a drop can still put a message back.
-    fn settle(&mut self) -> Result<()> {
+/// A request of any type.
+trait Pending {
+    /// Says whether it has ended within `time`, or at once. It takes only a failure, so that a drop
+    /// can still put a message back.
+    fn settle(&mut self, time: Option<Duration>) -> Result<bool>;
+    /// Absent if it is sure to have ended.
+    fn group(&self) -> Option<&Group>;
+    fn describe(&self) -> String;
+    fn report(&self);
+}
+
+impl<T> Pending for Request<T> {
+    fn settle(&mut self, time: Option<Duration>) -> Result<bool> {
+        if !time.map(|time| self.wait_timeout(time)).unwrap_or_else(|| self.test()) {
+            return Ok(false);
+        }
         let has_failed = match &mut self.0 {
             State::Collective(running) => running.settle(),
-            _ => self.flight().map(Flight::settle).unwrap_or_else(|| self.has_failed()),
+            _ => self.has_failed(),
         };
-        if has_failed { self.finish().map(drop) } else { Ok(()) }
+        if has_failed { self.finish().map(|_| true) } else { Ok(true) }
     }
+
+    fn group(&self) -> Option<&Group> {
+        match &self.0 {
+            State::Flying(flight, _) => Some(flight.group()),
+            State::Collective(running) => Some(running.group()),
+            _ => None,
+        }
+    }
+
+    fn describe(&self) -> String {
+        match &self.0 {
+            State::Flying(flight, _) => flight.awaited(),
+            State::Collective(running) => running.awaited(),
+            _ => String::new(),
+        }
+    }
+
+    fn report(&self) {
+        match &self.0 {
+            State::Flying(flight, _) => flight.report_stall(),
+            _ => self.group().into_iter().for_each(|group| group.report_wait(self.describe())),
+        }
+    }
+}
+
+/// Waits for each in turn, but notices a later one's failure, for which the earlier may be waiting.
+fn settle_all(mut requests: &mut [&mut dyn Pending]) -> Result<()> {
+    while let [first, rest @ ..] = requests {
+        let (mut time, mut waited) = (FIRST_LOOK, Duration::ZERO);
+        while !first.settle(Some(time))? {
+            rest.iter_mut().try_for_each(|request| request.settle(None).map(drop))?;
+            let stall =
+                first.group().map_or(Duration::MAX, |group| group.driver().policy().stall_after);
+            if (waited..waited + time).contains(&stall) {
+                first.report();
+            }
+            // A longer wait would make a report of its own.
+            (time, waited) = ((2 * time).min(LAST_LOOK).min(stall / 2), waited + time);
+        }
+        requests = rest;
+    }
+    Ok(())
 }
 
 impl<T> sealed::Sealed for Vec<Request<T>> {}
@@ -96,7 +148,7 @@ impl<T> Requests for Vec<Request<T>> {
     type Output = Vec<T>;
 
     fn wait_all(mut self) -> Result<Vec<T>> {
-        self.iter_mut().try_for_each(Request::settle)?;
+        settle_all(&mut self.iter_mut().map(|request| request as _).collect::<Vec<_>>())?;
         // Values can still fail, so nothing is kept until they have all been decoded.
         let mut values = Vec::new();
         for (index, request) in self.iter_mut().enumerate() {
@@ -128,7 +180,7 @@ macro_rules! tuples {
             type Output = ($($T,)+);
 
             fn wait_all(mut self) -> Result<Self::Output> {
-                $(self.$index.settle()?;)+
+                settle_all(&mut [$(&mut self.$index),+])?;
                 let decoded = ($(self.$index.decode()?,)+);
                 Ok(($(self.$index.finish_with(decoded.$index)?,)+))
             }

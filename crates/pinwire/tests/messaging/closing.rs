@@ -190,3 +190,28 @@ fn a_rank_runs_other_programs_which_inherit_nothing(job: Job) {
         }
     });
 }
+
+#[apply(on_every_transport!)]
+fn a_dropped_receive_from_any_rank_does_not_swallow_a_loss(job: Job) {
+    job.ranks(3, |world| match world.rank() {
+        0 => {
+            let mut unseen = world.from(pinwire::Any).start_probe();
+            world.to(1).send(&[0u8]).unwrap();
+            assert!(unseen.wait_timeout(AMPLE));
+            drop(unseen);
+            let error = world.from(pinwire::Any).timeout(AMPLE).probe().unwrap_err();
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(1)));
+            world.to(2).send(&[0u8]).unwrap();
+        }
+        rank => {
+            world.from(0).recv_vec::<u8>().unwrap();
+            let end = move || {
+                let _world = world;
+                if rank == 1 {
+                    panic::resume_unwind(Box::new(()));
+                }
+            };
+            assert_eq!(panic::catch_unwind(AssertUnwindSafe(end)).is_err(), rank == 1);
+        }
+    });
+}

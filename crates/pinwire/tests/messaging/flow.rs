@@ -80,7 +80,11 @@ fn head_to_head_sends_finish_however_they_are_waited_for(job: Job) {
         job.with(|settings| settings.wait_spins(spins)).together(2, |world| {
             let other = 1 - world.rank();
             let start = || world.to(other).start_send(pattern_buf(world, 0, len));
-            let ways: [&dyn Fn(); 6] = [
+            let ways: [&dyn Fn(); 7] = [
+                &|| {
+                    let mut send = start();
+                    until(|| send.test().then_some(()));
+                },
                 &|| drop(start().wait().unwrap()),
                 &|| assert!(start().wait_timeout(AMPLE)),
                 &|| drop(wait_all([start()]).unwrap()),

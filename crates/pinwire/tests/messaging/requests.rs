@@ -324,3 +324,12 @@ fn a_failed_wait_all_loses_no_message(job: Job) {
         },
     );
 }
+
+#[apply(on_every_transport!)]
+fn wait_all_sees_a_later_failure_while_an_earlier_request_waits(job: Job) {
+    job.together(1, |world| {
+        let (endless, timed) = (world.from(0), world.from(0).timeout(BRIEF));
+        let error = wait_all((endless.start_probe(), timed.start_probe())).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout);
+    });
+}
