@@ -245,6 +245,8 @@ impl Core {
             Control::Withdraw(stream) => return self.take_withdrawal(id, stream),
             Control::Revoke(revocation) => return self.take_revocation(revocation),
             Control::Goodbye => return self.take_goodbye(id),
+            Control::Shrink(context, word) => return self.take_word(id, context, word),
+            Control::Shrinking(stream) => (stream, Err(Fault::Shrinking)),
             Control::Done(stream) => (stream, Ok(())),
             Control::Refuse(stream) => (stream, Err(Fault::Gone(id, Departure::Left))),
             Control::Withdrawn(stream) => (stream, Err(Fault::Cancelled)),
@@ -252,7 +254,7 @@ impl Core {
         if let Some(send) = peer.announced.remove(&stream) {
             self.end_send(send, result);
         }
-        if self.is_leaving {
+        if self.is_leaving_peer(id) {
             self.list_output(id);
         }
     }

@@ -51,7 +51,7 @@ impl<T: Transport> Engine<T> {
         let core = &mut self.core;
         let send = &mut core.sends[id.0];
         if let SendStage::Ended(result) = &send.stage {
-            let failure = result.clone().err().filter(|fault| !matches!(fault, Fault::Cancelled));
+            let failure = result.clone().err().filter(|fault| !fault.is_deliberate());
             core.undelivered = core.undelivered.take().or(failure);
             core.sends.remove(id.0);
             return true;

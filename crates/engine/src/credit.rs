@@ -89,6 +89,10 @@ impl Budget {
         };
     }
 
+    pub(crate) fn forget(&mut self, id: PeerId) {
+        self.hungry.retain(|&hungry| hungry != id);
+    }
+
     pub(crate) fn unlist(&mut self, id: MessageId, len: usize) {
         self.wanted.remove(&(len, id));
         self.large.remove(&(len, id));

@@ -46,6 +46,14 @@ impl Rosters {
         self.has_departures
     }
 
+    pub(crate) fn members(&self, context: Context) -> Option<&Arc<[PeerId]>> {
+        self.groups.get(&context).map(|roster| &roster.members)
+    }
+
+    pub(crate) fn has_member(&self, id: PeerId) -> bool {
+        self.groups.values().any(|roster| roster.members.contains(&id))
+    }
+
     #[inline]
     pub(crate) fn has_news_for(&self, context: Context) -> bool {
         let has_news = |roster: &Roster| roster.is_deserted() || !roster.unreported.is_empty();
@@ -63,11 +71,16 @@ impl<T: Transport> Engine<T> {
             }
         }
         self.core.rosters.groups.insert(context, roster);
+        self.core.take_early_words(context);
+        self.pump();
     }
 
     /// Undoes [`Engine::open_group`].
     pub fn close_group(&mut self, context: Context) {
-        self.core.rosters.groups.remove(&context);
+        let Some(roster) = self.core.rosters.groups.remove(&context) else { return };
+        self.resign(context);
+        self.core.dismiss_guests(context, &roster.members);
+        self.pump();
     }
 
     /// How a peer went away, if it has.
@@ -78,11 +91,14 @@ impl<T: Transport> Engine<T> {
     /// Takes word from elsewhere that a peer is gone. A link to it has the last word, after all that
     /// it carries, unless the peer has [`Departure::Failed`]: then the link is cut.
     pub fn peer_gone(&mut self, peer: PeerId, departure: Departure) {
+        // This comes first, since the poll may be the last that the engine hears of a guest.
+        self.core.peers.entry(peer).reported = Some(departure.clone());
         self.poll();
-        match (self.core.peers.entry(peer).has_link(), departure) {
-            (true, Departure::Failed(cause)) => self.core.condemn(peer, cause),
-            (true, _) => {}
-            (false, departure) => self.core.link_closed(peer, departure),
+        let Some(known) = self.core.peers.get(peer) else { return };
+        match departure {
+            Departure::Failed(cause) => self.core.cut_off(peer, cause),
+            _ if known.has_link() => self.core.reconsider(peer),
+            departure => self.core.link_closed(peer, departure),
         }
         self.pump();
     }
@@ -154,6 +170,14 @@ impl Core {
         self.depart(id, Departure::Failed(cause));
     }
 
+    /// Gives up on a peer, whether or not it has a link.
+    pub(crate) fn cut_off(&mut self, id: PeerId, cause: Arc<str>) {
+        match self.peers.entry(id).has_link() {
+            true => self.condemn(id, cause),
+            false => self.link_closed(id, Departure::Failed(cause)),
+        }
+    }
+
     pub(crate) fn take_goodbye(&mut self, id: PeerId) {
         self.depart(id, Departure::Left);
         // It waits for its last sends, so store them if there is room, and let it go.
@@ -176,6 +200,8 @@ impl Core {
         let remains = Peer {
             link: Link::Closed,
             departure: peer.departure.take(),
+            reported: peer.reported.take(),
+            tenure: peer.tenure,
             counters: peer.counters,
             is_listed: peer.is_listed,
             types_heard: mem::take(&mut peer.types_heard),
@@ -189,6 +215,8 @@ impl Core {
         for message in incoming.into_values() {
             self.conclude(message, Stage::Lost(fault.clone()));
         }
+        // A dismissed guest is forgotten as it comes off the list.
+        self.list_output(id);
     }
 
     /// Fails what waits for a peer to begin something. Only its first departure counts.
@@ -200,6 +228,7 @@ impl Core {
         for send in mem::take(&mut peer.backlog) {
             self.end_send(send, Err(fault.clone()));
         }
+        self.reconsider(id);
         if !is_news {
             return fault;
         }
@@ -238,6 +267,7 @@ impl Core {
             return Err(Fault::Revoked(revocation));
         }
         match filter.source {
+            _ if self.shrinks.contains(filter.context) => Err(Fault::Shrinking),
             Some(source) => self.reach(source).map(drop),
             None if self.is_leaving => Err(Fault::Closed),
             None if !self.rosters.has_news_for(filter.context) => Ok(()),

@@ -109,6 +109,7 @@ impl<T: Transport> Engine<T> {
             && peer.backlog.is_empty()
             && peer.departure.is_none()
             && !self.core.is_leaving
+            && !self.core.shrinks.contains(to.context)
             && introduce_type(&mut self.transport, to.peer, peer, to.element)
             && self.transport.send(
                 to.peer,
@@ -138,6 +139,7 @@ impl<T: Transport> Engine<T> {
         core.ready_streak = core.ready_streak.wrapping_add(1);
         let is_alone = core.unfinished == 0
             && !core.is_leaving
+            && !core.shrinks.contains(filter.context)
             && !core.ready_streak.is_multiple_of(POLL_EVERY);
         if !is_alone || core.waiting.first_for(filter).is_some() {
             return None;
@@ -218,7 +220,7 @@ impl<T: Transport> Engine<T> {
             return Ok(true);
         }
         self.poll();
-        let peer = self.core.reach(to.peer)?;
+        let peer = self.core.reach_in(to.context, to.peer)?;
         match peer.link {
             Link::Open(limits) if bytes.len() <= limits.frame => {
                 // A receiver with no credit to give still takes an envelope, and may be waiting for it.
@@ -271,6 +273,7 @@ impl Core {
     #[inline]
     fn expects_quietly(&self, filter: &Filter) -> bool {
         !self.is_leaving
+            && !self.shrinks.contains(filter.context)
             && match filter.source.map(|id| self.peers.get(id)) {
                 Some(peer) => peer.is_some_and(|peer| {
                     matches!(peer.link, Link::Open(_)) && peer.departure.is_none()

@@ -14,9 +14,10 @@ use crate::peer::{Link, Peer, Peers};
 use crate::receive::{Receive, ReceiveStage};
 use crate::revocation::Revocations;
 use crate::send::{Send, SendStage};
+use crate::shrink::Shrinks;
 use crate::storage::Storage;
 use crate::transport::Transport;
-use crate::{BudgetUse, Counters, Errand, Fault, PeerId, ReceiveId, SendId};
+use crate::{BudgetUse, Context, Counters, Errand, Fault, PeerId, ReceiveId, SendId};
 
 /// An engine's limits.
 #[derive(Clone, Debug)]
@@ -61,6 +62,7 @@ pub(crate) struct Core {
     pub(crate) with_output: Vec<PeerId>,
     pub(crate) rosters: Rosters,
     pub(crate) revocations: Revocations,
+    pub(crate) shrinks: Shrinks,
     pub(crate) budget: Budget,
     pub(crate) storage: Storage,
 
@@ -106,6 +108,7 @@ impl<T: Transport> Engine<T> {
             with_output: Vec::new(),
             rosters: Rosters::default(),
             revocations: Revocations::default(),
+            shrinks: Shrinks::default(),
             budget: Budget::new(config.budget),
             storage: Storage::new(config.budget),
             sends: Slab::new(),
@@ -258,6 +261,14 @@ impl Core {
             self.notices.dials.push(id);
         }
         Ok(peer)
+    }
+
+    /// As [`Core::reach`], for a message in `context`.
+    pub(crate) fn reach_in(&mut self, context: Context, id: PeerId) -> Result<&mut Peer, Fault> {
+        if self.shrinks.contains(context) {
+            return Err(Fault::Shrinking);
+        }
+        self.reach(id)
     }
 
     /// Does the accounts for a request that has just ended.

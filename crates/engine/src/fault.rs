@@ -44,6 +44,8 @@ pub enum Fault {
     Gone(PeerId, Departure),
     /// A receive from any rank has nobody left to hear from.
     AllGone,
+    /// A member has begun to shrink the group.
+    Shrinking,
     /// The sender took back a message that was claimed.
     Withdrawn(PeerId),
     /// Some rank gave up the conversation that the receive belongs to.
@@ -54,4 +56,11 @@ pub enum Fault {
     Lingering(PeerId, Duration),
     /// This engine has said goodbye.
     Closed,
+}
+
+impl Fault {
+    /// Whether a program asked for the request to end, so that a close need not report it.
+    pub(crate) fn is_deliberate(&self) -> bool {
+        matches!(self, Self::Cancelled | Self::Shrinking)
+    }
 }

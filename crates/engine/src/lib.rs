@@ -6,7 +6,8 @@
 //! One message passes through these modules in order: `send` (a request begins), `output` (its
 //! envelope and bytes leave, as `credit` allows), `wire`, `arrival` (the frame comes in),
 //! `matching`, and `delivery` (its bytes reach the `receive`). `direct` is the short cut for small
-//! messages. `cancel`, `departure` and `revocation` end things early.
+//! messages. `cancel`, `departure` and `revocation` end things early, `shrink` finds a group's
+//! survivors, and `guest` lets go of peers from outside the job.
 
 #![forbid(unsafe_code)]
 
@@ -19,6 +20,7 @@ mod direct;
 mod engine;
 mod envelope;
 mod fault;
+mod guest;
 mod matching;
 mod message;
 mod output;
@@ -27,6 +29,7 @@ mod progress;
 mod receive;
 mod revocation;
 mod send;
+mod shrink;
 mod storage;
 pub mod transport;
 #[doc(hidden)]
@@ -44,4 +47,5 @@ pub use progress::{Alarm, Driver, Patience, Policy, Spin, Step};
 pub use receive::{ReceiveId, Received, Target};
 pub use revocation::Revocation;
 pub use send::{Obstacle, SendId, SendMode};
+pub use shrink::{Plan, Verdict};
 pub use transport::PeerId;

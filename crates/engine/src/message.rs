@@ -6,6 +6,7 @@ use pinwire_memory::Span;
 
 use crate::credit::cost;
 use crate::engine::Core;
+use crate::transport::StreamId;
 use crate::wire::{Control, Offer, Terms};
 use crate::{Arrived, Fault, ReceiveId};
 
@@ -131,13 +132,22 @@ impl Core {
                 return self.waiting.remove(id);
             }
             (Stage::Offered | Stage::ToFetch, Some(offer)) => {
-                let answer = if self.is_leaving { Control::Refuse } else { Control::Done };
-                let source = message.arrived.source;
-                self.tell(source, answer(offer.stream));
+                let arrived = message.arrived;
+                let answer = self.refusal(&arrived).unwrap_or(Control::Done);
+                self.tell(arrived.source, answer(offer.stream));
             }
             _ => {}
         }
         self.remove_message(id);
+    }
+
+    /// The answer to a message that no receive may have.
+    #[inline]
+    pub(crate) fn refusal(&self, arrived: &Arrived) -> Option<fn(StreamId) -> Control> {
+        if self.shrinks.contains(arrived.envelope.context) {
+            return Some(Control::Shrinking);
+        }
+        self.is_leaving_peer(arrived.source).then_some(Control::Refuse)
     }
 
     pub(crate) fn remove_message(&mut self, id: MessageId) {

@@ -56,7 +56,7 @@ impl<T: Transport> Engine<T> {
         let mut index = 0;
         while let Some(&id) = self.core.with_output.get(index) {
             if self.pump_peer(id, &mut moved) {
-                self.core.peers.entry(id).is_listed = false;
+                self.unlist(id);
                 self.core.with_output.swap_remove(index);
             } else {
                 index += 1;
@@ -86,7 +86,7 @@ impl<T: Transport> Engine<T> {
         let has_room = self.send_control(id, moved) && self.send_backlog(id, limits, moved);
         // A stream goes on even when frames are refused, since they may be waiting behind it.
         let is_drained = self.send_streams(id, moved) && has_room;
-        is_drained && (!self.core.is_leaving || self.take_leave(id, moved))
+        is_drained && (!self.core.is_leaving_peer(id) || self.take_leave(id, moved))
     }
 
     /// Reads an announced message's bytes, or else asks for them to be streamed.

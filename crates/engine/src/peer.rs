@@ -6,6 +6,7 @@ use pinwire_memory::Fingerprint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::credit::{Allowance, Window};
+use crate::guest::Tenure;
 use crate::transport::{Limits, StreamId};
 use crate::wire::Control;
 use crate::{Departure, MessageId, PeerId, SendId, SentType};
@@ -56,6 +57,9 @@ pub(crate) enum Link {
 pub(crate) struct Peer {
     pub(crate) link: Link,
     pub(crate) departure: Option<Departure>,
+    /// What was heard of its departure from elsewhere than its link.
+    pub(crate) reported: Option<Departure>,
+    pub(crate) tenure: Tenure,
     pub(crate) counters: Counters,
     /// Whether it is in the list of peers with output.
     pub(crate) is_listed: bool,
@@ -123,6 +127,10 @@ impl Peers {
             self.0.resize_with(id.index() + 1, || None);
         }
         self.0[id.index()].get_or_insert_default()
+    }
+
+    pub(crate) fn remove(&mut self, id: PeerId) {
+        self.0[id.index()] = None;
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {

@@ -166,7 +166,7 @@ impl Core {
         let arrived = self.messages[id.0].arrived;
         let revoked =
             self.revocations.covering(arrived.envelope.context, Some(arrived.envelope.tag));
-        if self.is_leaving || is_withdrawn || revoked.is_some() {
+        if is_withdrawn || revoked.is_some() || self.refusal(&arrived).is_some() {
             return self.discard(id);
         }
         while let Some(receive) = self.posted.first_for(&arrived) {

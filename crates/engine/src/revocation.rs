@@ -43,6 +43,11 @@ pub(crate) struct Revocations {
 }
 
 impl Revocations {
+    pub(crate) fn forget(&mut self, context: Context) {
+        self.known.remove(&context);
+        self.told.remove(&context);
+    }
+
     #[inline]
     pub(crate) fn covering(&self, context: Context, tag: Option<Tag>) -> Option<Revocation> {
         self.known.get(&context).filter(|known| tag.is_some_and(|tag| known.covers(tag))).copied()

@@ -80,7 +80,7 @@ impl<T: Transport> Engine<T> {
             Send { to, payload, mode, stage, waker: None, is_abandoned: false, is_stuck: false };
         let id = SendId(core.sends.insert(send));
         core.unfinished += 1;
-        match core.reach(to.peer) {
+        match core.reach_in(to.context, to.peer) {
             Ok(peer) => {
                 peer.backlog.push_back(id);
                 core.list_output(to.peer);
@@ -137,7 +137,7 @@ impl Core {
         let waker = send.waker.take();
         if send.is_abandoned {
             self.sends.remove(id.0);
-            let failure = result.err().filter(|fault| !matches!(fault, Fault::Cancelled));
+            let failure = result.err().filter(|fault| !fault.is_deliberate());
             self.undelivered = self.undelivered.take().or(failure);
         } else {
             send.stage = SendStage::Ended(result);

@@ -122,6 +122,9 @@ pub trait Transport {
     /// Ends a link at once, dropping output. [`Sink::closed`] follows within a bounded time.
     fn abort(&mut self, peer: PeerId);
 
+    /// The engine will never name `peer` again. Its link has closed.
+    fn forget(&mut self, _peer: PeerId) {}
+
     /// Lets `peer` read `payload` directly, if this transport can. The engine keeps the payload
     /// unchanged until the peer says that it has finished, or the link has closed.
     fn expose(&mut self, _peer: PeerId, _payload: &Payload) -> Option<RemoteKey> {

@@ -7,6 +7,7 @@
 
 use pinwire_memory::Fingerprint;
 
+pub use crate::shrink::Word;
 use crate::transport::{Header, Limits, RemoteKey, StreamId};
 use crate::{Context, Envelope, PeerId, Revocation, Tag};
 
@@ -25,6 +26,8 @@ const WITHDRAWN: u8 = 12;
 const GOODBYE: u8 = 13;
 const EMPTY: u8 = 14;
 const REVOKE: u8 = 15;
+const SHRINKING: u8 = 30;
+const SHRINK: u8 = 31;
 
 #[derive(Debug, PartialEq)]
 pub enum Frame<'a> {
@@ -83,6 +86,10 @@ pub enum Control {
     Revoke(Revocation),
     /// No message follows, and none is wanted.
     Goodbye,
+    /// The receiver will not take the message, since its group is revoked.
+    Shrinking(StreamId),
+    /// Part of the agreement on a group's survivors.
+    Shrink(Context, Word),
 }
 
 #[inline]
@@ -122,6 +129,11 @@ pub(crate) fn control(control: Control) -> Header {
             let first = u64::from(REVOKE) | u64::from(first.0) << 32;
             return [first, context.0, culprit.0.into(), reason.into()];
         }
+        Control::Shrinking(stream) => (SHRINKING, stream.0, 0),
+        Control::Shrink(context, word) => {
+            let (verb, first, second) = word.encode();
+            return [u64::from(SHRINK) | u64::from(verb) << 8, context.0, first, second];
+        }
     };
     [kind.into(), first, second, 0]
 }
@@ -155,6 +167,11 @@ pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
             culprit: PeerId(header[2].try_into().ok()?),
             reason: header[3].try_into().ok()?,
         }),
+        SHRINKING => Control::Shrinking(stream),
+        SHRINK => {
+            let word = Word::decode((header[0] >> 8) as u8, header[2], header[3])?;
+            Control::Shrink(Context(header[1]), word)
+        }
         _ => return None,
     };
     Some(Frame::Control(control))

@@ -40,6 +40,10 @@ pub enum ErrorKind {
     PeerFailed,
     /// The ranks made different collective calls. The group can still be used.
     Disagreement,
+    /// A rank has called [`shrink`](crate::Group::shrink), and the group carries nothing more.
+    Revoked,
+    /// This rank cannot go on after a [`shrink`](crate::Group::shrink), as others may have without it.
+    Outnumbered,
     /// This process is closing its connections.
     Closed,
 }

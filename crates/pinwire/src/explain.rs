@@ -81,6 +81,10 @@ pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault
             ErrorKind::PeerLeft,
             format_args!("rank {me} waits for a message from any rank, but all others are gone"),
         ),
+        Fault::Shrinking => Error::new(
+            ErrorKind::Revoked,
+            format_args!("rank {me}'s group is revoked, as a rank has called shrink; call it too"),
+        ),
         Fault::Withdrawn(peer) => {
             concerning(ErrorKind::Cancelled, peer, &"which cancelled the message that was claimed")
         }

@@ -25,7 +25,7 @@ impl Failure {
     /// The culprit and the reason for a revocation, if the other ranks need one.
     pub(super) fn blame(&self, me: PeerId) -> Option<(PeerId, u32)> {
         Some(match self {
-            Self::Disagreement(_) => return None,
+            Self::Disagreement(_) | Self::Fault(Fault::Shrinking) => return None,
             Self::Fault(Fault::Gone(peer, Departure::Left)) => (*peer, LEFT),
             Self::Fault(Fault::Gone(peer, _)) => (*peer, LOST),
             Self::Fault(Fault::Revoked(revocation)) => (revocation.culprit, revocation.reason),

@@ -52,6 +52,10 @@ impl Trial {
                 let words = [self.word()].into_iter().chain(key.into_iter().flatten());
                 (message(kind, len as u64), words.flat_map(u64::to_ne_bytes).collect())
             }
+            8 if chooser.one_in(3) => {
+                let kind = chooser.within(30..=31) | chooser.below(8) << 8;
+                ([kind as u64, self.word(), self.word(), self.word()], Vec::new())
+            }
             _ => ([chooser.within(6..=14) as u64, self.word(), self.word(), 0], Vec::new()),
         };
         if chooser.one_in(8) {
@@ -92,6 +96,7 @@ impl Trial {
                     Span::default(),
                 )));
             }
+            4 if chooser.one_in(10) => _ = engine.start_shrink(Context(0), 0),
             4 => _ = engine.try_receive(&filter, element, &mut [0; 600]),
             5 => self.claims.pop().into_iter().for_each(|claim| engine.release(claim)),
             _ if self.requests.is_empty() => {}

@@ -6,3 +6,4 @@ mod garbage;
 mod harness;
 mod random;
 mod scale;
+mod shrink;
