@@ -13,6 +13,7 @@ mod host;
 mod job;
 mod launcher;
 mod net;
+mod newcomer;
 pub mod settings;
 mod switchboard;
 
@@ -23,5 +24,6 @@ pub use host::active_rdma_ports;
 pub use job::{Job, Roster};
 pub use launcher::{Launcher, Rendezvous};
 pub use net::{Interface, InterfaceFilter, interfaces};
+pub use newcomer::{Introduction, Line, Lobby, Lookout};
 pub use settings::Settings;
 pub use switchboard::{Connection, Dialler, LinkError, Linker, Parting, Switchboard};

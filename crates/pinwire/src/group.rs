@@ -61,7 +61,7 @@ impl Group {
     /// What carries messages to `rank`. Connects to it if this is its first use.
     pub fn transport_to(&self, rank: usize) -> Result<Transport> {
         let peer = self.peer(rank)?;
-        let connected = self.connect(&[peer]);
+        let connected = self.link_to(&[peer]);
         // A rank that has left since is no reason to withhold the answer.
         self.0.endpoint.transport_to(peer).ok_or_else(|| {
             connected.err().unwrap_or_else(|| self.explain(pinwire_engine::Fault::Closed))
@@ -75,7 +75,7 @@ impl Group {
 
     /// Connects to every rank now, so that no later call has to.
     pub fn connect_all(&self) -> Result<()> {
-        self.connect(&self.0.members)
+        self.link_to(&self.0.members)
     }
 
     /// Drops this handle. If it is the process's last, this reports a send that was not delivered.
@@ -138,7 +138,7 @@ impl Group {
         self.0.renumbered.get(&peer).copied().unwrap_or(usize::MAX)
     }
 
-    fn connect(&self, peers: &[PeerId]) -> Result<()> {
+    fn link_to(&self, peers: &[PeerId]) -> Result<()> {
         // All the dials go out before any is waited for. A fault shows again below.
         self.driver().with(|engine| peers.iter().for_each(|&peer| drop(engine.connect(peer))));
         for &peer in peers {

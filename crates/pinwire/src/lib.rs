@@ -25,6 +25,7 @@ mod error;
 mod exchange;
 mod explain;
 mod group;
+mod newcomer;
 mod receive;
 mod request;
 mod send;
@@ -38,6 +39,7 @@ pub use collective::{BitAnd, BitOr, BitXor, InPlace, Max, Min, Operator, Product
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::Exchange;
 pub use group::Group;
+pub use newcomer::Listener;
 pub use pinwire_derive::Plain;
 pub use pinwire_memory::{Buf, Frozen, Located, Plain};
 pub use receive::{Receiver, Status};

@@ -4,12 +4,10 @@ use std::io::{self, ErrorKind};
 use std::net::ToSocketAddrs;
 use std::time::{Duration, Instant};
 
-use socket2::Socket;
-
 use super::coordinator::{DOOR, LINGER, Offer, Reply};
 use super::{Exchange, Gathered};
 use crate::error::Context;
-use crate::net::{Address, Dial, Failure, Key, Purpose, Reason, Request, Stream, Verdict, Watch};
+use crate::net::{Address, Dial, Key, Purpose, Reason, Request, Stream, Verdict, Watch};
 use crate::settings::Coordinator;
 use crate::{Error, Rendezvous};
 
@@ -37,7 +35,7 @@ impl Attendee {
                 Ok(addresses) => {
                     let dial =
                         Dial::start(key, DOOR, request, addresses, Instant::now() + CONNECT_TIME);
-                    match finish(dial, deadline).cannot(&action)? {
+                    match dial.finish(deadline).cannot(&action)? {
                         Ok((Verdict::Welcome, socket)) => {
                             return Ok(Self { size: *size, stream: Stream::new(socket), deadline });
                         }
@@ -93,21 +91,6 @@ fn resolve(coordinator: &Coordinator) -> io::Result<Vec<Address>> {
         Coordinator::Local(name) => Ok(vec![Address::Local(name.clone())]),
         Coordinator::Network(host, port) => {
             Ok((host.as_str(), *port).to_socket_addrs()?.map(Address::Tcp).collect())
-        }
-    }
-}
-
-fn finish(mut dial: Dial, deadline: Instant) -> io::Result<Result<(Verdict, Socket), Failure>> {
-    loop {
-        let mut watch = Watch::default();
-        dial.watch(&mut watch);
-        watch.until(deadline);
-        let ready = watch.wait()?;
-        let now = Instant::now();
-        match dial.advance(&ready, now) {
-            Some(outcome) => return Ok(outcome),
-            None if now >= deadline => return Ok(Err(dial.abandon())),
-            None => {}
         }
     }
 }

@@ -135,8 +135,27 @@ impl Dial {
         self.attempts.is_empty().then(|| Err(self.failure.clone()))
     }
 
+    /// Blocks until there is an outcome, or until `deadline`.
+    pub(crate) fn finish(
+        mut self,
+        deadline: Instant,
+    ) -> io::Result<Result<(Verdict, Socket), Failure>> {
+        loop {
+            let mut watch = Watch::default();
+            self.watch(&mut watch);
+            watch.until(deadline);
+            let ready = watch.wait()?;
+            let now = Instant::now();
+            match self.advance(&ready, now) {
+                Some(outcome) => return Ok(outcome),
+                None if now >= deadline => return Ok(Err(self.abandon())),
+                None => {}
+            }
+        }
+    }
+
     /// What is known so far, for a caller that will wait no longer.
-    pub(crate) fn abandon(mut self) -> Failure {
+    fn abandon(mut self) -> Failure {
         for attempt in std::mem::take(&mut self.attempts) {
             self.note(&attempt.address, no_answer("no answer"));
         }

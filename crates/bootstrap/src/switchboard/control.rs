@@ -9,6 +9,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use socket2::{Socket, TcpKeepalive};
@@ -17,7 +18,7 @@ use super::Parting;
 use super::operator::{Directory, PAUSE};
 use crate::Error;
 use crate::error::name_ranks;
-use crate::net::{Caller, Dial, Failure, Purpose, Ready, Reason, Stream, Verdict, Watch};
+use crate::net::{Address, Caller, Dial, Failure, Purpose, Ready, Reason, Stream, Verdict, Watch};
 
 type News = Vec<(u32, Parting)>;
 
@@ -45,6 +46,8 @@ pub(super) struct Control {
 struct Line {
     rank: u32,
     stream: Stream,
+    /// The other end, if it is over the network.
+    address: Option<IpAddr>,
 }
 
 enum Call {
@@ -106,7 +109,7 @@ impl Control {
         for mut line in std::mem::take(&mut self.lines) {
             match ready.has(&line.stream.socket).then(|| self.hear(&mut line)) {
                 None | Some(Ok(())) => self.lines.push(line),
-                Some(Err(error)) => self.learn(line.rank, parting_by(&error)),
+                Some(Err(error)) => self.mourn(&line, parting_by(&error)),
             }
         }
         let mut repair_at = now + REPAIR_DELAY;
@@ -149,6 +152,25 @@ impl Control {
         }
         line.stream.flush();
         Ok(())
+    }
+
+    /// A rank across the network also ends a line when it gives this one up as silent. Taking that
+    /// for a death would let both go on alone, so a call to its door decides.
+    fn mourn(&mut self, line: &Line, parting: Parting) {
+        let (Parting::Died, Some(ip), false) =
+            (&parting, line.address, self.departed.contains_key(&line.rank))
+        else {
+            return self.learn(line.rank, parting);
+        };
+        // The address that has worked spares the wait for any that lead nowhere.
+        let mut all = self.directory.roster.addresses_of(line.rank).iter().copied();
+        let call = match all.find(|address| address.ip() == ip).map(Address::Tcp) {
+            Some(route) => {
+                Call::Dialling(self.directory.dial(line.rank, Purpose::Control, vec![route]))
+            }
+            None => self.dial(line.rank),
+        };
+        self.calls.insert(line.rank, call);
     }
 
     fn learn(&mut self, rank: u32, parting: Parting) {
@@ -213,7 +235,9 @@ impl Control {
         if let Err(error) = keep_alive(&socket, self.directory.silence) {
             tracing::warn!(rank, %error, "cannot watch for a silent host");
         }
-        let mut line = Line { rank, stream: Stream::new(socket) };
+        let address = socket.peer_addr().ok().and_then(|address| address.as_socket());
+        let address = address.map(|address| address.ip().to_canonical());
+        let mut line = Line { rank, stream: Stream::new(socket), address };
         if !self.departed.is_empty() {
             line.stream.send(&self.departed.clone().into_iter().collect::<News>());
         }
@@ -243,7 +267,7 @@ fn parting_by(error: &io::Error) -> Parting {
 }
 
 /// Makes the kernel end the connection when the other host has been silent for `silence`.
-fn keep_alive(socket: &Socket, silence: Duration) -> io::Result<()> {
+pub(crate) fn keep_alive(socket: &Socket, silence: Duration) -> io::Result<()> {
     if socket.local_addr()?.is_unix() {
         return Ok(());
     }

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::{Error, Job, Settings};
+pub(crate) use control::keep_alive;
 use operator::Operator;
 
 /// Turns authenticated connections into a transport's links.

@@ -60,6 +60,7 @@ struct Shared<T> {
     /// Wakes the sleeper.
     bell: OwnedFd,
     descriptors: Vec<OwnedFd>,
+    late_descriptor: OnceLock<OwnedFd>,
     policy: Policy,
     dial: Box<dyn Fn(PeerId) + Send + Sync>,
     helper: OnceLock<Thread>,
@@ -104,6 +105,7 @@ impl<T: Transport + Send + 'static> Driver<T> {
             state: BiasedLock::new(state),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             descriptors,
+            late_descriptor: OnceLock::new(),
             policy,
             dial: Box::new(dial),
             helper: OnceLock::new(),
@@ -158,6 +160,11 @@ impl<T: Transport> Driver<T> {
         self.0.ring(&mut state);
         self.0.unlock(state);
         result
+    }
+
+    /// Also sleeps on the descriptor of a transport that was opened late. There is room for one.
+    pub fn add_descriptor(&self, descriptor: OwnedFd) {
+        self.0.late_descriptor.get_or_init(|| descriptor);
     }
 
     /// See [`Engine::peer_gone`].

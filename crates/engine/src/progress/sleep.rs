@@ -57,11 +57,13 @@ impl<T: Transport> Shared<T> {
     }
 
     fn sleep_on_descriptors(&self, limit: Duration) {
-        let mut watched: [_; MAX_DESCRIPTORS] = std::array::from_fn(|index| {
-            let descriptor = self.descriptors.get(index).unwrap_or(&self.bell);
+        let late = self.late_descriptor.get();
+        let mut descriptors = self.descriptors.iter().chain(late);
+        let mut watched: [_; MAX_DESCRIPTORS] = std::array::from_fn(|_| {
+            let descriptor = descriptors.next().unwrap_or(&self.bell);
             PollFd::from_borrowed_fd(descriptor.as_fd(), PollFlags::IN)
         });
-        let count = MAX_DESCRIPTORS.min(self.descriptors.len() + 1);
+        let count = MAX_DESCRIPTORS.min(self.descriptors.len() + late.iter().len() + 1);
         // A signal or any other failure ends the sleep early, which every caller allows for.
         let _ = poll(&mut watched[..count], Timespec::try_from(limit).ok().as_ref());
     }

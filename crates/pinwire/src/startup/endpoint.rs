@@ -11,6 +11,7 @@ use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
 
 use super::linker::Linker;
+use super::reception::Reception;
 use super::verbs::{self, Verbs};
 use super::{Fabric, Transport, cannot, exit, from_bootstrap};
 use crate::collective::Tasks;
@@ -20,8 +21,9 @@ pub(crate) struct Endpoint {
     pub(crate) driver: Driver<Fabric>,
     pub(crate) settings: Settings,
     pub(crate) tasks: Tasks,
-    roster: Arc<Roster>,
-    device: Option<String>,
+    pub(super) roster: Arc<Roster>,
+    pub(super) device: OnceLock<String>,
+    pub(super) reception: Reception,
     /// Gone once closed. It stays locked while closing, so that an exit waits for a close.
     switchboard: Mutex<Option<Switchboard>>,
     /// When this rank gave up, which tells a first failure from those that it causes.
@@ -55,8 +57,9 @@ impl Endpoint {
             driver,
             settings,
             tasks: Tasks::default(),
+            reception: Reception::new(roster.size()),
             roster,
-            device,
+            device: device.map_or_else(OnceLock::new, OnceLock::from),
             switchboard,
             aborted_at: Arc::default(),
         });
@@ -78,7 +81,7 @@ impl Endpoint {
 
     /// The RDMA device, port, GID and MTU, if a device is open.
     pub(crate) fn device(&self) -> Option<&str> {
-        self.device.as_deref()
+        self.device.get().map(String::as_str)
     }
 
     /// Equal for ranks that share memory, and the same on every rank.

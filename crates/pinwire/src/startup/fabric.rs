@@ -1,15 +1,17 @@
 //! The three transports as one, with no dynamic dispatch.
 
+use std::collections::HashMap;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::{fmt, io};
 
+use pinwire_bootstrap::Line;
 use pinwire_engine::PeerId;
 use pinwire_engine::transport::{
     self, Header, ReadId, Refused, RemoteKey, Sink, StreamId, Urgency,
 };
 use pinwire_memory::{Payload, Span};
-use pinwire_transport_shm::Shm;
+use pinwire_transport_shm::{Handshaker, Shm};
 use pinwire_transport_tcp::Tcp;
 
 use super::verbs::{self, Verbs};
@@ -46,6 +48,8 @@ pub(crate) enum Link {
 pub(crate) struct Fabric {
     /// By peer. An entry outlasts its link, for which the transport then refuses.
     routes: Vec<Option<Transport>>,
+    /// Those of newcomers, each kept for as long as the engine knows the peer.
+    pub(super) lines: HashMap<PeerId, Line>,
     in_use: InUse,
     shm: Shm,
     verbs: Option<Verbs>,
@@ -90,7 +94,14 @@ macro_rules! each {
 
 impl Fabric {
     pub(super) fn new(shm: Shm, verbs: Option<Verbs>, tcp: Tcp) -> Self {
-        Self { routes: Vec::new(), in_use: InUse::default(), shm, verbs, tcp }
+        Self {
+            routes: Vec::new(),
+            lines: HashMap::new(),
+            in_use: InUse::default(),
+            shm,
+            verbs,
+            tcp,
+        }
     }
 
     pub(super) fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
@@ -98,6 +109,14 @@ impl Fabric {
         all.chain(self.verbs.as_ref().map(Verbs::descriptor))
             .map(|fd| fd.try_clone_to_owned())
             .collect()
+    }
+
+    pub(super) fn handshakers(&self) -> (Handshaker, Option<verbs::Handshaker>) {
+        (self.shm.handshaker(), self.verbs.as_ref().map(Verbs::handshaker))
+    }
+
+    pub(super) fn add_verbs(&mut self, verbs: Verbs) {
+        self.verbs = Some(verbs);
     }
 
     pub(super) fn attach(&mut self, peer: PeerId, link: Link) -> io::Result<()> {
@@ -192,6 +211,10 @@ impl transport::Transport for Fabric {
 
     fn abort(&mut self, peer: PeerId) {
         route!(self, peer, |transport| transport.abort(peer), ());
+    }
+
+    fn forget(&mut self, peer: PeerId) {
+        self.lines.remove(&peer);
     }
 
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {

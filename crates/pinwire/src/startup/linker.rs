@@ -19,38 +19,41 @@ pub(super) struct Linker {
     pub(super) fallback_warning: Once,
 }
 
-impl Linker {
-    fn over_network(
-        &self,
-        peer: u32,
-        mut socket: TcpStream,
-        is_dialler: bool,
-    ) -> Result<Link, LinkError> {
-        let choice = self.roster.transport_to(peer);
-        let mine = self.verbs.as_ref().filter(|_| choice != TransportChoice::Tcp);
-        let mut peer_offers_verbs = [0];
-        socket.write_all(&[mine.is_some().into()])?;
-        socket.read_exact(&mut peer_offers_verbs)?;
+/// Makes a verbs link if both sides can, and else a TCP one. `warn` is told why verbs failed.
+pub(super) fn over_network(
+    choice: TransportChoice,
+    mine: Option<&verbs::Handshaker>,
+    mut socket: TcpStream,
+    is_dialler: bool,
+    warn: impl FnOnce(LinkError),
+) -> Result<Link, LinkError> {
+    let mine = mine.filter(|_| choice != TransportChoice::Tcp);
+    let mut peer_offers_verbs = [0];
+    socket.write_all(&[mine.is_some().into()])?;
+    socket.read_exact(&mut peer_offers_verbs)?;
 
-        let attempt = mine.filter(|_| peer_offers_verbs == [1]);
-        match attempt.map(|verbs| verbs::handshake(verbs, &mut socket, is_dialler)).transpose()? {
-            Some(Ok(link)) => return Ok(Link::Verbs(Box::new(link), socket)),
-            Some(Err(error)) if choice == TransportChoice::Verbs => return Err(error),
-            None if choice == TransportChoice::Verbs => {
-                return Err("the transport is verbs, but one side has no RDMA device".into());
-            }
-            Some(Err(error)) => {
-                tracing::debug!(peer, %error, "falling back to TCP");
-                self.fallback_warning.call_once(|| {
-                    let me = self.roster.rank();
-                    super::warn(format!(
-                        "rank {me} uses TCP instead of verbs to reach rank {peer}: {error}"
-                    ));
-                });
-            }
-            None => {}
+    let attempt = mine.filter(|_| peer_offers_verbs == [1]);
+    match attempt.map(|verbs| verbs::handshake(verbs, &mut socket, is_dialler)).transpose()? {
+        Some(Ok(link)) => return Ok(Link::Verbs(Box::new(link), socket)),
+        Some(Err(error)) if choice == TransportChoice::Verbs => return Err(error),
+        None if choice == TransportChoice::Verbs => {
+            return Err("the transport is verbs, but one side has no RDMA device".into());
         }
-        Ok(Link::Tcp(socket))
+        Some(Err(error)) => warn(error),
+        None => {}
+    }
+    Ok(Link::Tcp(socket))
+}
+
+impl Linker {
+    fn note_fallback(&self, peer: u32, error: &LinkError) {
+        tracing::debug!(peer, %error, "falling back to TCP");
+        self.fallback_warning.call_once(|| {
+            let me = self.roster.rank();
+            super::warn(format!(
+                "rank {me} uses TCP instead of verbs to reach rank {peer}: {error}"
+            ));
+        });
     }
 }
 
@@ -71,7 +74,11 @@ impl pinwire_bootstrap::Linker for Linker {
             Connection::Local(socket) => {
                 Ok(Link::Shm(Box::new(self.shm.handshake(socket, is_dialler)?)))
             }
-            Connection::Network(socket) => self.over_network(peer, socket, is_dialler),
+            Connection::Network(socket) => {
+                let (choice, verbs) = (self.roster.transport_to(peer), self.verbs.as_ref());
+                let warn = |error| self.note_fallback(peer, &error);
+                over_network(choice, verbs, socket, is_dialler, warn)
+            }
         }
     }
 

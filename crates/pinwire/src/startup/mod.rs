@@ -5,6 +5,7 @@ mod endpoint;
 mod exit;
 mod fabric;
 mod linker;
+mod reception;
 mod threads;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
 mod verbs;
@@ -20,14 +21,14 @@ pub use fabric::Transport;
 use crate::{Error, ErrorKind};
 
 /// A function, since an `impl From` would make the internal type part of the public API.
-fn from_bootstrap(error: pinwire_bootstrap::Error) -> Error {
+pub(crate) fn from_bootstrap(error: pinwire_bootstrap::Error) -> Error {
     match error {
         pinwire_bootstrap::Error::Setting(text) => Error::new(ErrorKind::Setting, text),
         pinwire_bootstrap::Error::Startup(text) => Error::new(ErrorKind::Startup, text),
     }
 }
 
-fn cannot<E: Display>(action: &str) -> impl FnOnce(E) -> Error {
+pub(crate) fn cannot<E: Display>(action: &str) -> impl FnOnce(E) -> Error {
     move |cause| Error::new(ErrorKind::Startup, format!("cannot {action}: {cause}"))
 }
 

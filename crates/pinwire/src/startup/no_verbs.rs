@@ -18,16 +18,11 @@ pub(crate) enum Verbs {}
 pub(crate) type Handshaker = Verbs;
 pub(crate) type Link = Verbs;
 
-pub(super) fn open(_: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
+pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
     static NOTICE: Once = Once::new();
     let me = roster.rank();
     match roster.asked_by(me) {
-        TransportChoice::Verbs => {
-            return Err(Error::new(
-                ErrorKind::Setting,
-                format!("the transport is verbs, but {REMEDY}"),
-            ));
-        }
+        TransportChoice::Verbs => return open_device(settings, me, true),
         TransportChoice::Auto if roster.host_of(me) == me => NOTICE.call_once(|| {
             if let Some(port) = active_rdma_ports().first() {
                 super::warn(format!("the RDMA port {port} is active, but {REMEDY}"));
@@ -36,6 +31,12 @@ pub(super) fn open(_: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error
         _ => {}
     }
     Ok(None)
+}
+
+pub(super) fn open_device(_: &Settings, _: u32, is_required: bool) -> Result<Option<Verbs>, Error> {
+    let refusal =
+        || Error::new(ErrorKind::Setting, format!("the transport is verbs, but {REMEDY}"));
+    if is_required { Err(refusal()) } else { Ok(None) }
 }
 
 pub(super) fn handshake(

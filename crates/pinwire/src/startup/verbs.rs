@@ -11,9 +11,7 @@ use crate::{Error, ErrorKind};
 
 /// Opens a device if some link may need one. A job on one host pins no memory unless it asks to.
 pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
-    let device = settings.device.as_deref().map(str::parse).transpose();
-    let device = device
-        .map_err(|error| Error::new(ErrorKind::Setting, format!("PINWIRE_DEVICE: {error}")))?;
+    named_device(settings)?;
     let is_wanted = |peer| match roster.transport_to(peer) {
         TransportChoice::Auto => roster.spans_hosts(),
         choice => choice == TransportChoice::Verbs,
@@ -21,8 +19,19 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
     if !(0..roster.size()).any(is_wanted) {
         return Ok(None);
     }
-    let is_required = device.is_some()
-        || (0..roster.size()).any(|rank| roster.asked_by(rank) == TransportChoice::Verbs);
+    let is_required =
+        (0..roster.size()).any(|rank| roster.asked_by(rank) == TransportChoice::Verbs);
+    open_device(settings, roster.rank(), is_required)
+}
+
+/// A device that is neither required nor named may turn out not to be there.
+pub(super) fn open_device(
+    settings: &Settings,
+    rank: u32,
+    is_required: bool,
+) -> Result<Option<Verbs>, Error> {
+    let device = named_device(settings)?;
+    let is_required = is_required || device.is_some();
     match Verbs::open(&Options { device, gid_index: settings.gid_index }) {
         Ok(verbs) => {
             tracing::debug!(device = %verbs.describe(), "opened an RDMA device");
@@ -34,10 +43,15 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
             Ok(None)
         }
         Err(error) => {
-            super::warn(format!("rank {} uses TCP instead of verbs: {error}", roster.rank()));
+            super::warn(format!("rank {rank} uses TCP instead of verbs: {error}"));
             Ok(None)
         }
     }
+}
+
+fn named_device(settings: &Settings) -> Result<Option<verbs::DeviceName>, Error> {
+    let device = settings.device.as_deref().map(str::parse).transpose();
+    device.map_err(|error| Error::new(ErrorKind::Setting, format!("PINWIRE_DEVICE: {error}")))
 }
 
 /// The inner error is one after which both sides can still use the socket for TCP.

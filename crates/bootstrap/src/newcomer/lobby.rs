@@ -1,0 +1,127 @@
+//! Where a process listens for newcomers.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use socket2::Socket;
+
+use super::worker::Worker;
+use super::{DOOR, Introduction, PAUSE, Side, key};
+use crate::error::Context;
+use crate::host::reserve_descriptors;
+use crate::net::{Address, Caller, Door, Purpose, Verdict, Watch, random};
+use crate::{Error, Settings};
+
+/// How many newcomers are allowed for at the door at once, and in the limit on descriptors.
+const CROWD: u32 = 1024;
+
+/// Listens until it is dropped.
+pub struct Lobby {
+    address: SocketAddr,
+    _worker: Worker,
+}
+
+struct Desk<F> {
+    door: Door,
+    local_name: String,
+    settings: Arc<Settings>,
+    welcome: Arc<F>,
+    last_ticket: u32,
+    /// By ticket: where a newcomer's further connections go, and the thread that waits for them.
+    arriving: HashMap<u32, (Sender<Socket>, JoinHandle<()>)>,
+}
+
+impl Lobby {
+    /// Listens at the first of `addresses` that can be had. `welcome` runs on a thread of its own for
+    /// each newcomer that has proved itself, so one that stalls holds up no other.
+    pub fn open(
+        addresses: &[SocketAddr],
+        settings: &Settings,
+        welcome: impl Fn(Introduction) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let key = key(settings)?;
+        reserve_descriptors(CROWD);
+        let mut public = Err(io::Error::from(ErrorKind::AddrNotAvailable)).cannot("listen");
+        for &address in addresses {
+            let listen = || Address::Tcp(address).listen().cannot(format!("listen at {address}"));
+            public = public.or_else(|_| listen());
+        }
+        let public = public?;
+        let address = public.local_addr().cannot("listen")?.as_socket();
+        let address = address.ok_or("no address").cannot("listen")?;
+        let name = hex::encode(random::<16>().cannot("get random bytes")?);
+        let local_name = format!("pinwire-lobby-{name}");
+        let local =
+            Address::Local(local_name.clone()).listen().cannot("listen on a Unix socket")?;
+        let desk = Desk {
+            door: Door::new(DOOR, key, vec![public, local], CROWD as usize),
+            local_name,
+            settings: Arc::new(settings.clone()),
+            welcome: Arc::new(welcome),
+            last_ticket: 0,
+            arriving: HashMap::new(),
+        };
+        let worker = Worker::start("pinwire-lobby", |stop| desk.serve(stop));
+        Ok(Self { address, _worker: worker.cannot("start a thread")? })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl<F: Fn(Introduction) + Send + Sync + 'static> Desk<F> {
+    fn serve(mut self, stop: &OwnedFd) {
+        loop {
+            let mut watch = Watch::default();
+            watch.readable(stop);
+            self.door.watch(&mut watch);
+            let ready = watch.wait().inspect_err(|_| thread::sleep(PAUSE)).unwrap_or_default();
+            if ready.has(stop) {
+                return;
+            }
+            self.arriving.retain(|_, (_, thread)| !thread.is_finished());
+            for caller in self.door.advance(&ready, Instant::now()) {
+                self.answer(caller);
+            }
+        }
+    }
+
+    fn answer(&mut self, caller: Caller) {
+        match (caller.request.purpose, self.arriving.get(&caller.request.rank)) {
+            (Purpose::Control, _) => {
+                let admitted = caller.answer(Verdict::Welcome).map(|socket| self.admit(socket));
+                if let Some(Err(error)) = admitted {
+                    tracing::warn!(%error, "cannot start a thread for a newcomer");
+                }
+            }
+            (Purpose::Link, Some((sockets, _))) => {
+                // If the thread has given up, the newcomer sees this connection close.
+                caller.answer(Verdict::Welcome).and_then(|socket| sockets.send(socket).ok());
+            }
+            _ => drop(caller.answer(Verdict::Declined)),
+        }
+    }
+
+    fn admit(&mut self, socket: Socket) -> io::Result<()> {
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        let invitation = Some((self.last_ticket, self.local_name.clone()));
+        let (settings, welcome) = (self.settings.clone(), self.welcome.clone());
+        let (sender, sockets) = channel();
+        let thread = thread::Builder::new().name("pinwire-link".into()).spawn(move || {
+            match Introduction::greet(socket, &settings, invitation, |_, _| Side::Lobby(sockets)) {
+                Ok(introduction) => welcome(introduction),
+                Err(error) => tracing::debug!(%error, "a newcomer did not get in"),
+            }
+        })?;
+        self.arriving.insert(self.last_ticket, (sender, thread));
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! Connections between processes of different jobs, which share only a secret.
+//!
+//! A newcomer calls a [`Lobby`] twice. The first connection carries one greeting each way, and then
+//! stays as the pair's [`Line`]. The second, which names the first by a ticket, is for a transport.
+
+mod line;
+mod lobby;
+mod worker;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+
+pub use self::line::{Line, Lookout};
+pub use self::lobby::Lobby;
+use crate::error::Context;
+use crate::host::Host;
+use crate::net::{
+    Address, Dial, Id, Key, Purpose, Reason, Request, Stream, Verdict, Watch, random,
+};
+use crate::settings::TransportChoice;
+use crate::switchboard::keep_alive;
+use crate::{Connection, Error, Settings};
+
+const DOOR: Id = *b"a pinwire lobby.";
+/// How long to wait before a busy lobby is called again, or a newcomer's line is looked at.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// What each side says first.
+#[derive(Clone, Serialize, Deserialize)]
+struct Hello {
+    host: Id,
+    transport: TransportChoice,
+    nonce: u64,
+    /// From a lobby: the newcomer's ticket, and the name of the lobby's Unix socket.
+    invitation: Option<(u32, String)>,
+}
+
+/// Two processes that have proved themselves to each other, and are yet to make a link.
+pub struct Introduction {
+    /// The transport that either asked for.
+    pub transport: TransportChoice,
+    /// Whether they seem to share a host.
+    pub is_near: bool,
+    /// A random number that both know.
+    pub nonce: u64,
+    stream: Stream,
+    side: Side,
+    deadline: Instant,
+}
+
+enum Side {
+    Lobby(Receiver<Socket>),
+    /// With the ticket, and the routes that remain, last first.
+    Newcomer(Key, u32, Vec<Address>),
+}
+
+impl Introduction {
+    /// Calls the lobby at one of `addresses`.
+    pub fn call(addresses: &[SocketAddr], settings: &Settings) -> Result<Self, Error> {
+        let (key, deadline) = (key(settings)?, Instant::now() + settings.startup_timeout);
+        let connect_by = deadline.min(Instant::now() + settings.silence_timeout);
+        let request = Request { rank: 0, purpose: Purpose::Control };
+        let routes: Vec<_> = addresses.iter().copied().map(Address::Tcp).collect();
+        let action = "connect to a listener";
+        let socket = knock(&key, request, &routes, connect_by, deadline).cannot(action)?;
+        let remote = socket.peer_addr().cannot(action)?.as_socket().map(Address::Tcp);
+        Self::greet(socket, settings, None, |theirs, may_share| {
+            let (ticket, name) = theirs.invitation.unwrap_or_default();
+            let local = may_share.then_some(Address::Local(name));
+            Side::Newcomer(key, ticket, remote.into_iter().chain(local).collect())
+        })
+    }
+
+    /// Whether this side made the call.
+    pub fn is_dialler(&self) -> bool {
+        matches!(self.side, Side::Newcomer(..))
+    }
+
+    /// A connection for a link: a local one if memory may be shared, and after that one over the network.
+    pub fn connect(&mut self) -> io::Result<Connection> {
+        let socket = match &mut self.side {
+            Side::Newcomer(key, ticket, routes) => loop {
+                let request = Request { rank: *ticket, purpose: Purpose::Link };
+                let route = routes.pop().ok_or(ErrorKind::NotConnected)?;
+                match knock(key, request, &[route], self.deadline, self.deadline) {
+                    Err(_) if !routes.is_empty() && self.transport == TransportChoice::Auto => {}
+                    outcome => break outcome?,
+                }
+            },
+            Side::Lobby(sockets) => loop {
+                match sockets.recv_timeout(PAUSE) {
+                    Ok(socket) => break socket,
+                    Err(RecvTimeoutError::Timeout) if Instant::now() < self.deadline => {
+                        self.stream.receive::<()>()?;
+                    }
+                    Err(_) => return Err(ErrorKind::TimedOut.into()),
+                }
+            },
+        };
+        socket.set_nonblocking(false)?;
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        socket.set_read_timeout(Some(time_left.max(PAUSE)))?;
+        Ok(match socket.local_addr()?.is_unix() {
+            true => Connection::Local(socket.into()),
+            false => Connection::Network(socket.into()),
+        })
+    }
+
+    /// What remains once the link is made.
+    pub fn into_line(self) -> Line {
+        Line(self.stream.socket)
+    }
+
+    fn greet(
+        socket: Socket,
+        settings: &Settings,
+        invitation: Option<(u32, String)>,
+        side: impl FnOnce(Hello, bool) -> Side,
+    ) -> Result<Self, Error> {
+        use TransportChoice::{Auto, Shm};
+
+        let deadline = Instant::now() + settings.startup_timeout;
+        keep_alive(&socket, settings.silence_timeout).cannot("watch for a silent host")?;
+        let nonce = u64::from_ne_bytes(random().cannot("get random bytes")?);
+        let mine =
+            Hello { host: Host::current().id, transport: settings.transport, nonce, invitation };
+        let mut stream = Stream::new(socket);
+        let theirs = trade(&mut stream, &mine, deadline).cannot("greet the other process")?;
+        let is_near = mine.host == theirs.host;
+        let transport = match (mine.transport, theirs.transport) {
+            (Auto, named) | (named, Auto) => named,
+            (here, there) if here == there => here,
+            (here, there) => {
+                return Err(Error::Setting(format!(
+                    "this process asks for the transport {here} and the other for {there}: give \
+                     both the same PINWIRE_TRANSPORT"
+                )));
+            }
+        };
+        if transport == Shm && !is_near {
+            let problem = "the transport is shm, but the other process is on another host or in \
+                           another container: set PINWIRE_TRANSPORT to auto";
+            return Err(Error::Setting(problem.into()));
+        }
+        let nonce = nonce ^ theirs.nonce;
+        let side = side(theirs, is_near && matches!(transport, Auto | Shm));
+        Ok(Self { transport, is_near, nonce, stream, side, deadline })
+    }
+}
+
+fn key(settings: &Settings) -> Result<Key, Error> {
+    let problem = "listening and connecting need a secret: give both processes the same \
+                   PINWIRE_SECRET or PINWIRE_SECRET_FILE";
+    let secret = settings.given_secret().ok_or_else(|| Error::Setting(problem.into()))?;
+    Ok(Key::new(secret.bytes(), b"a newcomer is no rank of any job"))
+}
+
+fn knock(
+    key: &Key,
+    request: Request,
+    routes: &[Address],
+    connect_by: Instant,
+    deadline: Instant,
+) -> io::Result<Socket> {
+    loop {
+        match Dial::start(key, DOOR, request, routes.to_vec(), connect_by).finish(deadline)? {
+            Ok((Verdict::Welcome, socket)) => return Ok(socket),
+            Ok(_) => return Err(io::Error::other("it declined")),
+            Err(failure) if failure.reason == Reason::Busy && Instant::now() < deadline => {
+                std::thread::sleep(PAUSE);
+            }
+            Err(failure) => return Err(io::Error::other(failure)),
+        }
+    }
+}
+
+fn trade(stream: &mut Stream, mine: &Hello, deadline: Instant) -> io::Result<Hello> {
+    stream.send(mine);
+    loop {
+        if let Some(theirs) = stream.receive()? {
+            return Ok(theirs);
+        }
+        if Instant::now() >= deadline {
+            return Err(ErrorKind::TimedOut.into());
+        }
+        let mut watch = Watch::default();
+        stream.watch(&mut watch);
+        watch.until(deadline);
+        watch.wait()?;
+        stream.flush();
+    }
+}

@@ -1,0 +1,125 @@
+//! Listening for processes from outside the job, and connecting to one that listens.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+use std::{fmt, thread};
+
+use async_channel::Receiver;
+use pinwire_bootstrap::{Introduction, Lobby, Settings};
+
+use crate::startup::{Endpoint, cannot, from_bootstrap};
+use crate::{Error, ErrorKind, Group, Result};
+
+/// Takes in processes that [`connect`](Group::connect), until it is dropped.
+///
+/// Each becomes rank 1 of a group of two, of which this process is rank 0. Dropping that group says
+/// goodbye to the newcomer and frees all that it used.
+pub struct Listener {
+    lobby: Lobby,
+    arrivals: Receiver<Group>,
+    _endpoint: Arc<Endpoint>,
+}
+
+impl Group {
+    /// Listens at a TCP address for any process that has the same [secret](crate::Builder::secret).
+    /// No other rank takes part.
+    ///
+    /// ```
+    /// let totals = pinwire::Builder::new().secret("sesame").local(1, |world| {
+    ///     let listener = world.listen("127.0.0.1:0")?;
+    ///     // This is usually another process.
+    ///     let server = world.connect(listener.local_addr())?;
+    ///     server.to(0).send(&[20, 22])?;
+    ///
+    ///     let client = listener.accept()?;
+    ///     let (numbers, _) = client.from(1).recv_vec::<i32>()?;
+    ///     pinwire::Result::Ok(numbers.iter().sum::<i32>())
+    /// })?;
+    /// assert!(matches!(totals[..], [Ok(42)]));
+    /// # Ok::<(), pinwire::Error>(())
+    /// ```
+    pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
+        let (sender, arrivals) = async_channel::unbounded();
+        let endpoint = Arc::downgrade(self.endpoint());
+        let welcome = move |introduction| match Endpoint::meet(&endpoint, introduction) {
+            // With the listener gone, the group is dropped and the newcomer hears a goodbye.
+            Ok(group) => drop(sender.try_send(group)),
+            Err(error) => tracing::debug!(%error, "a newcomer did not get in"),
+        };
+        let lobby = Lobby::open(&resolve(address)?, &self.endpoint().settings, welcome);
+        Ok(Listener {
+            lobby: lobby.map_err(from_bootstrap)?,
+            arrivals,
+            _endpoint: self.endpoint().clone(),
+        })
+    }
+
+    /// Connects to a process that [listens](Self::listen), and returns a group of two in which that
+    /// is rank 0 and this is rank 1. They use shared memory, else verbs, else TCP.
+    ///
+    /// It fails at once if nothing listens there, and does not wait for an [`accept`](Listener::accept).
+    pub fn connect(&self, address: impl ToSocketAddrs) -> Result<Group> {
+        connect(&Arc::downgrade(self.endpoint()), &self.endpoint().settings, address)
+    }
+
+    /// As [`connect`](Self::connect), on any runtime. A short-lived thread resolves the name and calls.
+    pub async fn connect_async(
+        &self,
+        address: impl ToSocketAddrs + Send + 'static,
+    ) -> Result<Group> {
+        let (sender, outcome) = async_channel::bounded(1);
+        let (endpoint, settings) =
+            (Arc::downgrade(self.endpoint()), self.endpoint().settings.clone());
+        let call = move || drop(sender.try_send(connect(&endpoint, &settings, address)));
+        let thread = thread::Builder::new().name("pinwire-link".into());
+        thread.spawn(call).map_err(cannot("start a thread"))?;
+        outcome.recv().await.map_err(cannot("connect"))?
+    }
+}
+
+impl Listener {
+    /// Where it listens, which tells the port if 0 was asked for.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.lobby.address()
+    }
+
+    /// Waits for the next newcomer. Strangers, and callers that fail on the way in, never show here.
+    pub fn accept(&self) -> Result<Group> {
+        self.arrivals.recv_blocking().map_err(cannot("accept"))
+    }
+
+    /// As [`accept`](Self::accept), on any runtime. Dropping the future loses no newcomer.
+    pub async fn accept_async(&self) -> Result<Group> {
+        self.arrivals.recv().await.map_err(cannot("accept"))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // A handshake that is under way shares the queue, and must not keep these waiting.
+        self.arrivals.close();
+        while self.arrivals.try_recv().is_ok() {}
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Listener").field(&self.local_addr()).finish()
+    }
+}
+
+fn connect(
+    endpoint: &Weak<Endpoint>,
+    settings: &Settings,
+    address: impl ToSocketAddrs,
+) -> Result<Group> {
+    let introduction = Introduction::call(&resolve(address)?, settings).map_err(from_bootstrap)?;
+    Endpoint::meet(endpoint, introduction)
+}
+
+fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+    address.to_socket_addrs().map(Iterator::collect).map_err(|cause| {
+        let text = format_args!("cannot resolve the address, which should be HOST:PORT: {cause}");
+        Error::new(ErrorKind::BadArgument, text)
+    })
+}
