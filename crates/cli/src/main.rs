@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod cast;
 mod launch;
 mod report;
 mod run;
@@ -26,6 +27,8 @@ enum Command {
     Run(run::Args),
     /// Time messages between ranks
     Bench(bench::Args),
+    /// Copy a file from rank 0 to every other rank
+    Cast(cast::Args),
     /// Run a command where there is a soft-RoCE (rxe) device
     SoftRoce(soft_roce::Args),
     #[command(name = launch::supervisor::SUBCOMMAND, hide = true)]
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let status = match Cli::parse().command {
         Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
+        Command::Cast(args) => cast::main(args),
         Command::SoftRoce(args) => soft_roce::main(args),
         Command::Supervise(args) => launch::supervisor::main(args),
         Command::GuestAgent => soft_roce::agent::main(),
