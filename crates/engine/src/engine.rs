@@ -17,7 +17,7 @@ use crate::send::{Send, SendStage};
 use crate::shrink::Shrinks;
 use crate::storage::Storage;
 use crate::transport::Transport;
-use crate::{BudgetUse, Context, Counters, Errand, Fault, PeerId, ReceiveId, SendId};
+use crate::{BudgetUse, Context, Counters, Departure, Errand, Fault, PeerId, ReceiveId, SendId};
 
 /// An engine's limits.
 #[derive(Clone, Debug)]
@@ -57,6 +57,8 @@ pub struct Engine<T> {
 pub(crate) struct Core {
     pub(crate) config: Config,
     pub(crate) peers: Peers,
+    /// This id and all above it are guests'.
+    pub(crate) first_guest: PeerId,
     pub(crate) links: usize,
     /// Peers for which something is queued.
     pub(crate) with_output: Vec<PeerId>,
@@ -104,6 +106,7 @@ impl<T: Transport> Engine<T> {
     pub fn new(transport: T, config: Config) -> Self {
         let core = Core {
             peers: Peers::default(),
+            first_guest: PeerId(u32::MAX),
             links: 0,
             with_output: Vec::new(),
             rosters: Rosters::default(),
@@ -251,6 +254,9 @@ impl Core {
     pub(crate) fn reach(&mut self, id: PeerId) -> Result<&mut Peer, Fault> {
         if self.is_leaving {
             return Err(Fault::Closed);
+        }
+        if self.has_let_go_of(id) {
+            return Err(Fault::Gone(id, Departure::Left));
         }
         let peer = self.peers.entry(id);
         if let Some(departure) = &peer.departure {

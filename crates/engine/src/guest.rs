@@ -22,6 +22,7 @@ impl<T: Transport> Engine<T> {
     /// Has a peer's link, which is attached, last only while some open group has the peer.
     pub fn admit_guest(&mut self, id: PeerId) {
         self.core.peers.entry(id).tenure = Tenure::Guest;
+        self.core.first_guest = self.core.first_guest.min(id);
     }
 
     /// Takes a peer off the list of those with output, and forgets a guest that is done with.
@@ -56,8 +57,16 @@ impl Core {
         }
     }
 
+    /// Whether a peer is a guest that has been dismissed, and perhaps forgotten.
+    #[inline]
+    pub(crate) fn has_let_go_of(&self, id: PeerId) -> bool {
+        id >= self.first_guest && self.peers.get(id).is_none_or(|peer| peer.tenure != Tenure::Guest)
+    }
+
     /// Whether this engine is saying goodbye to a peer.
     pub(crate) fn is_leaving_peer(&self, id: PeerId) -> bool {
-        self.is_leaving || self.peers.get(id).is_some_and(|peer| peer.tenure == Tenure::Dismissed)
+        self.is_leaving
+            || id >= self.first_guest
+                && self.peers.get(id).is_some_and(|peer| peer.tenure == Tenure::Dismissed)
     }
 }

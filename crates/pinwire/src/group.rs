@@ -1,7 +1,7 @@
 //! A set of ranks, and the way into everything that they do together.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use pinwire_engine::{Context, Driver, Patience, PeerId, Step};
@@ -26,6 +26,8 @@ struct Membership {
     /// The members whose rank is not their id.
     renumbered: HashMap<PeerId, usize>,
     circle: Arc<Circle>,
+    /// Set by the shrink that made it.
+    shrunk_after: OnceLock<u64>,
 }
 
 impl Group {
@@ -101,7 +103,15 @@ impl Group {
         let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
         let host_of = |peer| endpoint.host_of(peer);
         let circle = Arc::new(Circle::new(Context(context.0 + 1), rank, members.clone(), host_of));
-        Self(Arc::new(Membership { endpoint, context, rank, members, renumbered, circle }))
+        Self(Arc::new(Membership {
+            endpoint,
+            context,
+            rank,
+            members,
+            renumbered,
+            circle,
+            shrunk_after: OnceLock::new(),
+        }))
     }
 
     #[inline]
@@ -117,6 +127,10 @@ impl Group {
     #[inline]
     pub(crate) fn circle(&self) -> &Arc<Circle> {
         &self.0.circle
+    }
+
+    pub(crate) fn shrunk_after(&self) -> &OnceLock<u64> {
+        &self.0.shrunk_after
     }
 
     #[inline]

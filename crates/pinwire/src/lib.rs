@@ -29,6 +29,7 @@ mod newcomer;
 mod receive;
 mod request;
 mod send;
+mod shrink;
 mod startup;
 mod tag;
 mod value;

@@ -63,8 +63,12 @@ impl<T: Transport> Engine<T> {
     }
 
     /// How a group's agreement ended, if it has.
-    pub fn verdict(&self, context: Context) -> Option<&Verdict> {
-        self.core.shrinks.groups.get(&context)?.agreement.verdict.as_ref()
+    pub fn verdict(&self, context: Context) -> Result<Option<&Verdict>, Fault> {
+        let shrink = self.core.shrinks.groups.get(&context);
+        match shrink.and_then(|shrink| shrink.agreement.verdict.as_ref()) {
+            None if self.core.is_leaving => Err(Fault::Closed),
+            verdict => Ok(verdict),
+        }
     }
 
     /// Whether an agreement can go on only if [`Engine::peer_gone`] confirms some exits. That may

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pinwire_bootstrap::settings::{Helper, TransportChoice, Wait};
 use pinwire_bootstrap::{Job, Meeting, Roster, Settings, Switchboard};
-use pinwire_engine::{Config, Driver, Engine, PeerId, Policy, Spin};
+use pinwire_engine::{Config, Driver, Engine, Fault, PeerId, Policy, Spin};
 use pinwire_memory::Pool;
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
@@ -102,10 +102,20 @@ impl Endpoint {
         switchboard.leave();
         // A peer that called at the last moment has a link that the first close never saw.
         let last = self.driver.close(self.settings.close_timeout.min(Duration::from_secs(1)));
-        let rank_of = |peer: PeerId| peer.index();
-        outcome
-            .and(last)
-            .map_err(|fault| crate::explain::explain(self.roster.rank() as usize, rank_of, fault))
+        outcome.and(last).map_err(|fault| self.explain_close(fault))
+    }
+
+    /// A peer's id is its rank in the job, which a newcomer does not have.
+    fn explain_close(&self, fault: Fault) -> Error {
+        let me = self.roster.rank();
+        let is_newcomer = matches!(fault,
+            Fault::Gone(peer, _) | Fault::Lingering(peer, _) if peer.0 >= self.roster.size());
+        let error = crate::explain::explain(me as usize, PeerId::index, fault);
+        if !is_newcomer {
+            return error;
+        }
+        let text = "a process from outside its job did not take its last messages";
+        Error::new(error.kind(), format_args!("rank {me} has closed, and {text}"))
     }
 
     /// Ends every link with no goodbye, so that peers see a failure.

@@ -1,9 +1,10 @@
-//! Starting, linking and ending ranks, as threads and as processes.
+//! Starting, linking, losing and ending ranks, as threads and as processes.
 //!
 //! The tests in `cluster` make network namespaces and run real launchers, so they are ignored by
 //! default. `scripts/test` installs what they need and runs them.
 
 mod cluster;
+mod failures;
 mod harness;
 mod processes;
 mod threads;

@@ -65,7 +65,7 @@ impl Group {
     }
 
     /// Every rank derives the same context, and no other group has it but for a chance of 2⁻⁶³.
-    fn offspring(&self, number: u64, colour: u64, ranks: &[usize]) -> Self {
+    pub(crate) fn offspring(&self, number: u64, colour: u64, ranks: &[usize]) -> Self {
         let context = Context(mix(mix(self.context().0, number), colour) & !1);
         let members = ranks.iter().map(|&rank| self.circle().members[rank]).collect();
         let rank = ranks.iter().position(|&rank| rank == self.rank()).unwrap_or(0);

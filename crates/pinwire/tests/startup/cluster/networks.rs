@@ -164,3 +164,30 @@ fn every_rank_of_a_host_that_falls_silent_is_reported() {
         assert_eq!(ranks[0].succeeds().matches("was silent").count(), 7);
     });
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_rank_that_was_given_up_does_not_go_on_alone_when_the_network_heals() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        all_to_all(&world)?;
+        println!("ready");
+        world.from(Any).recv_vec::<u8>().unwrap_err();
+        println!("{:?}", world.shrink().map(|rest| rest.size()).map_err(|error| error.kind()));
+        await_release();
+        Ok(())
+    });
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        // Rank 2 is still patient when the others have given it up, so it meets reset connections.
+        let mut ranks = [(0, 0, 2), (1, 0, 2), (2, 1, 19)].map(|(rank, host, silence)| {
+            let place = by_hand(rank, 3, "node0:7000");
+            start_on(&program, host, &format!("{place} PINWIRE_SILENCE_TIMEOUT={silence}s"))
+        });
+        ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
+        shell("ip link set port1 nomaster");
+        ranks[..2].iter_mut().for_each(|rank| rank.await_output("Ok(2)"));
+        shell("ip link set port1 master switch");
+        ranks[2].await_output("Err(Outnumbered)");
+    });
+}

@@ -85,8 +85,6 @@ impl Rank {
                         assert!(bytes.iter().all(|&byte| u32::from(byte) == arrived.source.0));
                     })
                 }),
-                #[allow(unreachable_patterns)]
-                _ => unreachable!("only sends and receives are started"),
             };
             if let Some(Err(fault)) = &result {
                 let is_expected =
@@ -107,7 +105,8 @@ impl Rank {
     /// Returns from a shrink that has ended, and gives what was agreed, even if that is without it.
     pub(super) fn take_verdict(&mut self) -> Option<(Arc<[PeerId]>, u64)> {
         let old = self.context();
-        let verdict = self.engine.verdict(old).filter(|_| self.has_entered && !self.is_outnumbered);
+        let verdict =
+            self.engine.verdict(old).ok()?.filter(|_| self.has_entered && !self.is_outnumbered);
         let Verdict::Agreed(plan) = verdict?.clone() else {
             self.is_outnumbered = true;
             return None;
