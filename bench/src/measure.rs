@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pinwire::{Group, Tag};
+use pinwire::{Group, Max};
 
 use crate::benchmarks::Workload;
 
-const SECONDS: Tag<f64> = Tag::new(u32::MAX);
 const MIN_ROUNDS: u64 = 3;
 const MAX_SAMPLES: u64 = 1_000_000;
 
@@ -66,7 +65,7 @@ impl Session<'_> {
             work.repeat(rounds)?;
             Ok(start.elapsed())
         })?;
-        greatest(self.world, took.as_secs_f64())
+        Ok(self.world.all_reduce_one(took.as_secs_f64(), Max)?)
     }
 
     fn sample(&mut self, rounds: u64) -> Result<Vec<Duration>> {
@@ -95,22 +94,6 @@ impl Session<'_> {
         self.world.barrier()?;
         Ok(result)
     }
-}
-
-fn greatest(world: &Group, mine: f64) -> Result<f64> {
-    let mut value = [mine];
-    if world.rank() == 0 {
-        for rank in 1..world.size() {
-            let mut theirs = [0.0];
-            world.from(rank).tag(SECONDS).recv_into(&mut theirs)?;
-            value[0] = value[0].max(theirs[0]);
-        }
-        (1..world.size()).try_for_each(|rank| world.to(rank).tag(SECONDS).send(&value))?;
-    } else {
-        world.to(0).tag(SECONDS).send(&value)?;
-        world.from(0).tag(SECONDS).recv_into(&mut value)?;
-    }
-    Ok(value[0])
 }
 
 #[cfg(test)]

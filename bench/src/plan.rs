@@ -31,11 +31,14 @@ pub struct Plan {
 impl Plan {
     /// Refuses a plan that `ranks` ranks cannot run.
     pub fn check(&self, ranks: usize) -> Result<()> {
-        let Benchmark { name, buffers, in_pairs, .. } = self.benchmark;
+        let Benchmark { name, buffers, in_pairs, unit, .. } = self.benchmark;
         ensure!(
             !in_pairs || ranks.is_multiple_of(2),
             "{name} runs between pairs of ranks, so it needs an even number of them, not {ranks}"
         );
+        let sizes_fit = self.sizes.iter().all(|size| size.is_multiple_of(*unit));
+        ensure!(sizes_fit || *unit > 0, "{name} carries no data, so leave --sizes out");
+        ensure!(sizes_fit, "{name} runs only on sizes that are multiples of {unit} bytes");
         let choices: Vec<_> = buffers.iter().map(|buffers| buffers.name()).collect();
         ensure!(buffers.contains(&self.buffers), "{name} runs only on {}", choices.join(" or "));
         Ok(())

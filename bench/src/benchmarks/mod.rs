@@ -1,5 +1,6 @@
 //! The benchmarks. A new one is a file here and an entry in [`BENCHMARKS`].
 
+mod collective;
 mod pingpong;
 mod stream;
 
@@ -9,7 +10,15 @@ use pinwire::Group;
 use crate::Buffers;
 
 /// Every benchmark.
-pub const BENCHMARKS: &[Benchmark] = &[pingpong::PINGPONG, stream::RATE, stream::BANDWIDTH];
+pub const BENCHMARKS: &[Benchmark] = &[
+    pingpong::PINGPONG,
+    stream::RATE,
+    stream::BANDWIDTH,
+    collective::BARRIER,
+    collective::BROADCAST,
+    collective::ALL_REDUCE,
+    collective::ALL_TO_ALL,
+];
 
 /// Work that can be timed at several sizes.
 pub struct Benchmark {
@@ -23,6 +32,8 @@ pub struct Benchmark {
     pub buffers: &'static [Buffers],
     /// Whether the ranks work in separate pairs, and not all together.
     pub(crate) in_pairs: bool,
+    /// What every size is a multiple of. Zero if it carries no data.
+    pub(crate) unit: usize,
     /// Sets one rank up for one size.
     pub(crate) prepare: fn(&Group, Buffers, usize) -> Prepared<'_>,
 }

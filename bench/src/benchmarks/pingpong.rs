@@ -12,6 +12,7 @@ pub(super) const PINGPONG: Benchmark = Benchmark {
     sizes: &[8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20],
     buffers: Buffers::ALL,
     in_pairs: true,
+    unit: 1,
     prepare,
 };
 

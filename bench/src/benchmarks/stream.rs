@@ -12,6 +12,7 @@ pub(super) const RATE: Benchmark = Benchmark {
     sizes: &[8, 64, 512, 4 << 10],
     buffers: Buffers::ALL,
     in_pairs: true,
+    unit: 1,
     prepare,
 };
 

@@ -27,6 +27,22 @@ fn assert_all_run_on(transport: &str, check_link: impl Fn(&Value)) {
     }
 }
 
+#[test]
+fn the_collectives_run_on_any_number_of_ranks() {
+    for (benchmark, options, expected) in [
+        ("barrier", "", &[0][..]),
+        ("broadcast", "--sizes 0,13,300K", &[0, 13, 300 << 10]),
+        ("broadcast", "--sizes 70K --buffers bufs", &[70 << 10]),
+        ("allreduce", "--sizes 0,8,300K", &[0, 8, 300 << 10]),
+        ("allreduce", "--sizes 70K --buffers bufs", &[70 << 10]),
+        ("alltoall", "--sizes 0,13,70K", &[0, 13, 70 << 10]),
+    ] {
+        let report = report(format!("bench {benchmark} -n 3 {QUICK} {options}").trim());
+        assert_eq!((&report["benchmark"], &report["ranks"]), (&json!(benchmark), &json!(3)));
+        assert_eq!(sizes(&report), expected);
+    }
+}
+
 fn sizes(report: &Value) -> Vec<u64> {
     let rows = report["results"].as_array().unwrap();
     rows.iter().map(|row| row["bytes"].as_u64().unwrap()).collect()
@@ -107,6 +123,8 @@ fn bad_input_is_one_error_that_names_it() {
         ("rate --time soon", 2, "--time"),
         ("rate --plot rate.png", 2, "end in .svg"),
         ("rate --plot /no/such/rate.svg", 125, "cannot write /no/such/rate.svg"),
+        ("allreduce --sizes 8,12", 125, "multiples of 8"),
+        ("barrier --sizes 8", 125, "no data"),
         ("rate -n 3", 125, "an even number"),
     ] {
         let job = finish(&mut pinwire(&format!("bench {options}"))).exited(code).said(words);

@@ -140,6 +140,18 @@ fn head_to_head_sends_past_the_budget_are_reported_once_by_name(job: Job) {
 }
 
 #[apply(on_every_transport!)]
+fn a_long_collective_is_reported_once_by_name(job: Job) {
+    let sum = |world: &Group, rank| {
+        if world.rank() == rank {
+            world.all_reduce(&mut [1u8], pinwire::Sum).unwrap();
+        }
+    };
+    let reports = stall_reports(&job, |world| sum(world, 0), |world| sum(world, 1));
+    let expected = "pinwire: rank 0 has waited 1s for rank 1 in all_reduce of 1 × u8 by Sum\n";
+    assert_eq!(reports[0].matches(expected).count(), 1, "{}", reports[0]);
+}
+
+#[apply(on_every_transport!)]
 fn a_long_receive_is_reported_once_by_name(job: Job) {
     let receive = |world: &Group| match world.rank() {
         0 => drop(world.from(1).tag(5).recv_into(&mut [0u8]).unwrap()),

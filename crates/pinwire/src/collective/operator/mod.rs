@@ -1,11 +1,11 @@
 //! The operators of reductions.
 
-use std::ops::{Add, BitAnd as _, BitOr as _, BitXor as _, Mul};
+mod arithmetic;
 
-use pinwire_memory::{Located, combine_into, elements_of, elements_of_mut};
+use pinwire_memory::{combine_into, elements_of, elements_of_mut};
 
 pub(super) use self::sealed::Operation;
-use self::sealed::{Extreme, Named, Reduces};
+use self::sealed::{Named, Reduces};
 use crate::Plain;
 
 /// An operator that reduces elements of type `T`. Each also applies to arrays, element by element.
@@ -13,7 +13,7 @@ use crate::Plain;
 /// | Operator | Types |
 /// |---|---|
 /// | [`Sum`], [`Product`] | integers, floats, complex numbers |
-/// | [`Min`], [`Max`] | integers, floats, and [`Located`] ones |
+/// | [`Min`], [`Max`] | integers, floats, and [`Located`](crate::Located) ones |
 /// | [`BitAnd`], [`BitOr`], [`BitXor`] | integers |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operator on `{T}`",
@@ -93,88 +93,6 @@ operators! {
     /// Keeps the bits that are set on an odd number of ranks.
     BitXor
 }
-
-macro_rules! reduces {
-    ($operator:ident, $T:ty, $identity:expr, $combine:expr) => {
-        impl Reduces<$T> for $operator {
-            const IDENTITY: $T = $identity;
-
-            #[inline]
-            fn fold(left: &mut [$T], right: &[$T]) {
-                combine_into(left, right, $combine);
-            }
-        }
-    };
-}
-
-macro_rules! extreme {
-    ($operator:ident, $T:ty, $identity:expr, $beats:expr) => {
-        reduces!($operator, $T, $identity, |a, b| if Self::beats(b, a) { b } else { a });
-
-        impl Extreme<$T> for $operator {
-            #[inline]
-            fn beats(challenger: $T, holder: $T) -> bool {
-                $beats(challenger, holder)
-            }
-        }
-    };
-}
-
-macro_rules! integers {
-    ($($T:ty)*) => {$(
-        reduces!(Sum, $T, 0, <$T>::wrapping_add);
-        reduces!(Product, $T, 1, <$T>::wrapping_mul);
-        reduces!(BitAnd, $T, !0, <$T>::bitand);
-        reduces!(BitOr, $T, 0, <$T>::bitor);
-        reduces!(BitXor, $T, 0, <$T>::bitxor);
-        extreme!(Min, $T, <$T>::MAX, |a, b| a < b);
-        extreme!(Max, $T, <$T>::MIN, |a, b| a > b);
-    )*};
-}
-
-integers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
-
-macro_rules! float_extremes {
-    ($($T:ty),*) => {$(
-        extreme!(Min, $T, <$T>::INFINITY, |a: $T, b: $T| a < b || a.is_nan() && !b.is_nan());
-        extreme!(Max, $T, <$T>::NEG_INFINITY, |a: $T, b: $T| a > b || a.is_nan() && !b.is_nan());
-    )*};
-}
-
-float_extremes!(f32, f64);
-
-/// Arithmetic whose NaN has the same bits on every CPU.
-macro_rules! canonical {
-    ($T:ty, $combine:expr) => {
-        |a: $T, b: $T| Some($combine(a, b)).filter(|result| !result.is_nan()).unwrap_or(<$T>::NAN)
-    };
-}
-
-reduces!(Sum, f32, 0.0, canonical!(f32, Add::add));
-reduces!(Sum, f64, 0.0, canonical!(f64, Add::add));
-reduces!(Product, f32, 1.0, canonical!(f32, Mul::mul));
-reduces!(Product, f64, 1.0, canonical!(f64, Mul::mul));
-
-macro_rules! located {
-    ($($operator:ident)*) => {$(
-        impl<T: Plain> Reduces<Located<T>> for $operator
-        where
-            Self: Extreme<T>,
-        {
-            const IDENTITY: Located<T> = Located::new(<Self as Reduces<T>>::IDENTITY, usize::MAX);
-
-            fn fold(left: &mut [Located<T>], right: &[Located<T>]) {
-                combine_into(left, right, |a, b| {
-                    let is_tie = !Self::beats(a.value(), b.value());
-                    let wins = is_tie && b.location() < a.location();
-                    if wins || Self::beats(b.value(), a.value()) { b } else { a }
-                });
-            }
-        }
-    )*};
-}
-
-located!(Min Max);
 
 /// An operator or a closure, as algorithms call it.
 pub(super) struct Reducer<F> {

@@ -1,0 +1,136 @@
+//! Solves Laplace's equation on a plate whose top edge is hot: `pinwire run -n 4 -- jacobi`.
+//!
+//! The ranks form a grid, and each owns one tile of the plate. A tile has a halo, one cell wide, that
+//! holds its neighbours' edges or the plate's boundary.
+
+use std::ops::Range;
+
+use pinwire::{Group, Max, Result};
+
+fn main() -> Result<()> {
+    let world = pinwire::init()?;
+    let side = 96;
+    if let Some((plate, sweeps)) = solve(&world, side, 1e-5)? {
+        println!("after {sweeps} sweeps the centre is at {:.6}", plate[side / 2 * (side + 1)]);
+    }
+    world.close()
+}
+
+/// Returns the plate, row by row, and the number of sweeps at rank 0.
+fn solve(world: &Group, side: usize, tolerance: f64) -> Result<Option<(Vec<f64>, usize)>> {
+    let (mut tile, mut sweeps) = (Tile::new(world, side), 0);
+    loop {
+        tile.exchange_halo(world)?;
+        sweeps += 1;
+        if world.all_reduce_one(tile.sweep(), Max)? < tolerance {
+            break;
+        }
+    }
+    let own: Vec<_> = tile.interior().map(|cell| tile.cells[cell]).collect();
+    let mut plate = vec![0.0; side * side];
+    for (rank, cells) in world.gather_varying(0, &own)?.into_iter().enumerate() {
+        let Place { rows, columns, .. } = Place::of(rank, world.size(), side);
+        let places = rows.flat_map(|row| columns.clone().map(move |column| row * side + column));
+        places.zip(cells).for_each(|(place, cell)| plate[place] = cell);
+    }
+    Ok((world.rank() == 0).then_some((plate, sweeps)))
+}
+
+/// A rank's part of the plate, and its neighbours.
+struct Place {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    above: Option<usize>,
+    below: Option<usize>,
+    left: Option<usize>,
+    right: Option<usize>,
+}
+
+impl Place {
+    fn of(rank: usize, ranks: usize, side: usize) -> Self {
+        let across = (1..=ranks.isqrt()).rfind(|&n| ranks.is_multiple_of(n)).unwrap_or(1);
+        let (down, row, column) = (ranks / across, rank / across, rank % across);
+        let share = |index: usize, count: usize| side * index / count..side * (index + 1) / count;
+        Self {
+            rows: share(row, down),
+            columns: share(column, across),
+            above: (row > 0).then(|| rank - across),
+            below: (row + 1 < down).then(|| rank + across),
+            left: (column > 0).then(|| rank - 1),
+            right: (column + 1 < across).then(|| rank + 1),
+        }
+    }
+}
+
+struct Tile {
+    place: Place,
+    /// Both count the halo.
+    width: usize,
+    height: usize,
+    cells: Vec<f64>,
+    next: Vec<f64>,
+}
+
+impl Tile {
+    fn new(world: &Group, side: usize) -> Self {
+        let place = Place::of(world.rank(), world.size(), side);
+        let (width, height) = (place.columns.len() + 2, place.rows.len() + 2);
+        let mut cells = vec![0.0; width * height];
+        if place.above.is_none() {
+            cells[..width].fill(1.0);
+        }
+        Self { place, width, height, next: cells.clone(), cells }
+    }
+
+    fn exchange_halo(&mut self, world: &Group) -> Result<()> {
+        let Self { place: Place { above, below, left, right, .. }, width, height, .. } = *self;
+        let (last_row, last_column) = ((height - 1) * width, width - 1);
+
+        let (halo, rest) = self.cells.split_at_mut(width);
+        world.exchange(below, above).send_recv(&rest[last_row - 2 * width..][..width], halo)?;
+        let (rest, halo) = self.cells.split_at_mut(last_row);
+        world.exchange(above, below).send_recv(&rest[width..][..width], halo)?;
+
+        for (to, from, edge, halo) in
+            [(right, left, last_column - 1, 0), (left, right, 1, last_column)]
+        {
+            let edge: Vec<_> = self.cells[edge..].iter().step_by(width).copied().collect();
+            let mut arrived = vec![0.0; height];
+            if world.exchange(to, from).send_recv(&edge, &mut arrived)?.is_some() {
+                let halo = self.cells[halo..].iter_mut().step_by(width);
+                halo.zip(arrived).for_each(|(cell, value)| *cell = value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the greatest change.
+    fn sweep(&mut self) -> f64 {
+        let mut change = 0f64;
+        for cell in self.interior() {
+            let Self { cells, next, width, .. } = self;
+            let around =
+                cells[cell - *width] + cells[cell + *width] + cells[cell - 1] + cells[cell + 1];
+            next[cell] = around / 4.0;
+            change = change.max((next[cell] - cells[cell]).abs());
+        }
+        std::mem::swap(&mut self.cells, &mut self.next);
+        change
+    }
+
+    fn interior(&self) -> impl Iterator<Item = usize> + use<> {
+        let width = self.width;
+        (1..self.height - 1).flat_map(move |row| row * width + 1..(row + 1) * width - 1)
+    }
+}
+
+#[test]
+fn one_to_eight_ranks_find_the_same_plate() {
+    pinwire_sim::deadline(std::time::Duration::from_secs(240), || {
+        let on = |ranks| pinwire::local(ranks, |world| solve(&world, 11, 1e-4).unwrap()).unwrap();
+        let alone = on(1).remove(0).unwrap();
+        // Each of the four edges has an equal say in the centre.
+        assert!((alone.0[5 * 11 + 5] - 0.25).abs() < 0.01);
+        (2..=8).for_each(|ranks| assert_eq!(on(ranks)[0].as_ref(), Some(&alone), "{ranks} ranks"));
+    });
+}
