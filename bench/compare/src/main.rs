@@ -125,6 +125,9 @@ fn interleave(row: &Row, entrants: &mut [Entrant], runs: u16) -> Vec<Option<Vec<
             let Some(so_far) = result else { continue };
             let run = (entrant.run)().and_then(|times| {
                 ensure!(times.len() == row.sizes.len(), "it printed {} times", times.len());
+                // perftest prints infinity when it could not calibrate its clock.
+                let is_time = |time: &f64| time.is_finite() && *time > 0.0;
+                ensure!(times.iter().all(is_time), "it measured {times:?} ns");
                 Ok(times)
             });
             match run {
