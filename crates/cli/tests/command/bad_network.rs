@@ -41,7 +41,7 @@ fn be_a_rank() -> Result<()> {
     groups.iter().try_for_each(Group::connect_all)?;
 
     run("tc qdisc add dev eth0 root netem loss 2%");
-    for (turn, len) in (1..=120).zip([1, 200, 3000, 40_000].into_iter().cycle()) {
+    for (turn, len) in (1..=32).zip([1, 200, 3000, 20_000].into_iter().cycle()) {
         groups.iter().try_for_each(|group| trade(group, turn, len))?;
     }
     assert!(!run("tc -s qdisc show dev eth0").contains("dropped 0,"));

@@ -12,6 +12,8 @@ fn on_ranks<R: Send + 'static>(size: usize, body: fn(pinwire::Group) -> R) -> Ve
 fn entering_releases_ranks_that_wait_on_live_peers_and_gives_their_buffers_back() {
     let sums = on_ranks(4, |world| {
         let other = world.duplicate().unwrap();
+        // Rank 0 must not revoke the group while another is still duplicating it.
+        other.barrier().unwrap();
         let buffer = || world.alloc::<u8>(1 << 20).unwrap();
         let waited = match world.rank() {
             0 => Ok(()),
