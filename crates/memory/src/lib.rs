@@ -4,6 +4,7 @@
 //! register. A [`Span`] is the sole right to some bytes, wherever they came from: a pool, a `Vec`,
 //! a peer ([`Lease`]) or a borrowed slice ([`lend_mut`]). [`Buf`] is its typed, public face.
 
+mod arena;
 mod buddy;
 mod buf;
 pub mod derive;
@@ -20,7 +21,9 @@ mod pool;
 mod region;
 mod simd;
 mod span;
+mod words;
 
+pub use arena::Arena;
 pub use buf::Buf;
 pub use frozen::{Frozen, View};
 pub use lease::{Lease, Lender};
@@ -34,3 +37,4 @@ pub use pool::Pool;
 pub use region::{Place, Region, RegionId};
 pub use simd::combine_into;
 pub use span::Span;
+pub use words::Words;

@@ -83,6 +83,11 @@ impl Span {
         fits
     }
 
+    /// Drops the last `excess` bytes. It makes no reference to the others, which may be borrowed.
+    pub(crate) fn shorten_by(&mut self, excess: usize) {
+        self.len = self.len.saturating_sub(excess);
+    }
+
     /// Keeps the first `at` bytes and returns the rest.
     ///
     /// # Panics

@@ -42,7 +42,7 @@ pub use exchange::Exchange;
 pub use group::Group;
 pub use newcomer::Listener;
 pub use pinwire_derive::Plain;
-pub use pinwire_memory::{Buf, Frozen, Located, Plain};
+pub use pinwire_memory::{Arena, Buf, Frozen, Located, Plain};
 pub use receive::{Receiver, Status};
 pub use request::{Request, Requests, wait_all, wait_any};
 pub use send::Sender;
