@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pinwire_engine::transport::{
     Header, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
 };
-use pinwire_memory::{Payload, Region, Span};
+use pinwire_memory::{Payload, Region, RegionId, Span, Words};
 
 use crate::barrier;
 use crate::channel::{Channel, Commons};
@@ -272,6 +272,19 @@ impl Transport for Shm {
             self.roster.watch(peer);
         }
         result
+    }
+
+    fn share_window(&mut self, peer: PeerId, words: &Words) {
+        if let Some(channel) = self.roster.open(peer) {
+            self.commons.shown.show(words.region(), peer, channel.speaker());
+        }
+    }
+
+    fn map_window(&mut self, peer: PeerId, window: RegionId) -> Option<Words> {
+        let region = self.roster.open(peer)?.region(window, &self.commons.waker);
+        self.schedule(peer);
+        // SAFETY: the peer names as a window only a region that it made as words.
+        region.ok().map(|region| unsafe { Words::adopt(region) })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Description, Error};
 /// One open port, and a protection domain.
 pub trait Device: Send + Sync + 'static {
     /// Keeps a region registered, and mapped, until it is dropped.
-    type Registration: Send + Sync;
+    type Registration: Send + Sync + 'static;
     /// A completion queue.
     type Cq: CompletionQueue;
     /// A shared receive queue.
@@ -122,6 +122,8 @@ pub struct Capabilities {
     pub cq_depth: u32,
     /// Reads that a queue pair can have under way, both as reader and as target.
     pub read_depth: u8,
+    /// Whether it can add and swap, atomically at least with its own other atomics.
+    pub has_atomics: bool,
 }
 
 /// A process's pinned memory, in bytes.
@@ -140,6 +142,8 @@ pub enum Access {
     Local,
     /// Peers' reads too.
     RemoteRead,
+    /// Their writes and atomics too, in the order in which each peer posts them.
+    Window,
 }
 
 /// The names of a registration.
@@ -217,6 +221,41 @@ pub enum Work<'a> {
         address: u64,
         /// The peer's registration.
         key: u32,
+    },
+    /// Copies to the peer's memory.
+    Write {
+        /// The bytes.
+        from: &'a Segment,
+        /// Where they go.
+        address: u64,
+        /// The peer's registration.
+        key: u32,
+        /// Whether the bytes are copied out during the post.
+        is_inline: bool,
+    },
+    /// Adds to a word of the peer's.
+    Add {
+        /// Where its old value goes.
+        old: &'a Segment,
+        /// A multiple of 8.
+        address: u64,
+        /// The peer's registration.
+        key: u32,
+        /// What to add.
+        amount: u64,
+    },
+    /// Stores to a word of the peer's, if it holds what is expected.
+    Swap {
+        /// Where its old value goes.
+        old: &'a Segment,
+        /// A multiple of 8.
+        address: u64,
+        /// The peer's registration.
+        key: u32,
+        /// What is expected.
+        current: u64,
+        /// What to store.
+        new: u64,
     },
 }
 

@@ -6,6 +6,7 @@
 //! - A small frame is one inline send. A larger one, or a piece of a stream, is first copied to a
 //!   chunk that was registered at start-up.
 //! - Pool memory moves by RDMA read, with no copy.
+//! - A window has a registration of its own, and is reached by RDMA reads, writes and atomics.
 //! - Credits keep a sender to half of its receiver's buffers. The NIC's own retries cover the case
 //!   where several senders together use them all.
 //!
@@ -13,6 +14,7 @@
 
 #![cfg(any(feature = "verbs", test))]
 
+mod accesses;
 mod arena;
 mod choice;
 pub mod device;

@@ -16,7 +16,7 @@ const LONGEST_UNSIGNALLED_RUN: u32 = 32;
 
 /// The registered slots that outgoing messages are copied to, shared by all links.
 pub(crate) struct Chunks {
-    slots: Slots,
+    pub(crate) slots: Slots,
     /// A stack, so that the chunk still in cache is used next.
     free: Vec<u32>,
 }
@@ -27,6 +27,18 @@ impl Chunks {
     /// The slots serve nothing else, and their arena outlives this value and every queue pair.
     pub(crate) unsafe fn new(slots: Slots, free: Vec<u32>) -> Self {
         Self { slots, free }
+    }
+
+    /// A chunk for a link that holds `held`, unless it would then hold more than it leaves.
+    #[inline]
+    pub(crate) fn take(&mut self, held: usize) -> Option<u32> {
+        if self.free.len() > held { self.free.pop() } else { None }
+    }
+
+    /// Undoes [`Chunks::take`], once the device has let go.
+    #[inline]
+    pub(crate) fn put_back(&mut self, chunk: u32) {
+        self.free.push(chunk);
     }
 }
 
@@ -137,8 +149,7 @@ impl Outbox {
         // A link never holds more than it leaves, so stalled peers cannot take every chunk.
         let held = self.chunks.len();
         let for_a_frame = if kind == Kind::Piece && held > 0 { 2 } else { 0 };
-        let may_take = chunks.free.len() > held + for_a_frame;
-        let Some(chunk) = chunks.free.pop_if(|_| may_take) else { return Ok(false) };
+        let Some(chunk) = chunks.take(held + for_a_frame) else { return Ok(false) };
         let start = chunks.slots.start(chunk);
         // SAFETY: a free chunk is nobody else's, is aligned, and holds the largest message.
         unsafe {
@@ -192,6 +203,11 @@ impl Outbox {
 
     pub(crate) fn can_read(&self) -> bool {
         self.terms.max_read > 0
+    }
+
+    /// The most bytes in one read or write request.
+    pub(crate) fn max_read(&self) -> usize {
+        self.terms.max_read as usize
     }
 
     /// Queues a read, whose destination is registered and at least as long as it.
@@ -257,7 +273,7 @@ impl Outbox {
     }
 
     #[inline]
-    fn free_slots(&self) -> u64 {
+    pub(crate) fn free_slots(&self) -> u64 {
         self.depth.saturating_sub(self.posted - self.completed)
     }
 
@@ -275,7 +291,7 @@ impl Outbox {
     ///
     /// As for [`QueuePair::post`].
     #[inline]
-    unsafe fn post(
+    pub(crate) unsafe fn post(
         &mut self,
         qp: &impl QueuePair,
         is_signalled: bool,

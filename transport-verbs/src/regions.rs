@@ -32,7 +32,9 @@ impl<D: Device> Regions<D> {
         if !self.known.contains_key(&region.id()) {
             // What has been given up may be all that stands in the way.
             self.release_retired();
-            let registration = register(device, region).inspect_err(|why| warn(region, why)).ok();
+            let registration = register(device, region, Access::RemoteRead)
+                .inspect_err(|why| warn("large buffers will be copied", region, why))
+                .ok();
             self.registrations += u64::from(registration.is_some());
             self.refusals += u64::from(registration.is_none());
             self.known.insert(region.id(), Known { registration, region: region.clone() });
@@ -55,9 +57,10 @@ impl<D: Device> Regions<D> {
     }
 }
 
-fn register<D: Device>(
+pub(crate) fn register<D: Device>(
     device: &D,
     region: &Arc<Region>,
+    access: Access,
 ) -> Result<(D::Registration, Keys), String> {
     let memory = device.locked_memory();
     // Some devices pin each new link's rings too, so a sixteenth is kept for them.
@@ -69,16 +72,16 @@ fn register<D: Device>(
             "locked memory is limited to {limit} KiB, and {used} KiB is in use; {RAISE_THE_LIMIT}"
         ));
     }
-    device.register(region, Access::RemoteRead).map_err(|error| error.to_string())
+    device.register(region, access).map_err(|error| error.to_string())
 }
 
-fn warn(region: &Region, why: &str) {
+pub(crate) fn warn(consequence: &str, region: &Region, why: &str) {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {
         let size = region.size() / 1024;
         let line = format!(
-            "pinwire: warning: large buffers will be copied, which is slower, because {size} KiB \
-             could not be registered for RDMA: {why}\n"
+            "pinwire: warning: {consequence}, which is slower, because {size} KiB could not \
+             be registered for RDMA: {why}\n"
         );
         // There is nowhere to report a closed standard error.
         _ = io::stderr().write_all(line.as_bytes());

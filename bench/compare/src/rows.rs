@@ -67,6 +67,7 @@ pub(crate) const HOST_ROWS: &[Row] = &[
 pub(crate) const SOFT_ROCE_ROWS: &[Row] = &[
     Row { fabric: Fabric::Verbs, ..shm("verbs-8", "pingpong", &[8], 1.0) },
     Row { fabric: Fabric::Verbs, ..shm("verbs-1m", "backlog", &[MIB], 1.0) },
+    Row { fabric: Fabric::Verbs, ..shm("verbs-get", "get", &[8], 1.15) },
 ];
 
 /// Whether `wanted` is `name`, or its first words, in any case.

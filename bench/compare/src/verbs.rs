@@ -33,6 +33,14 @@ pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
         })
     };
 
+    let perftest = format!("-d {device} -x {GID_INDEX} -F -s {size} -n {rounds}");
+    // Bytes, rounds, and then the least, greatest, median and mean microseconds.
+    let latency = |line: &[f64]| Some(line.get(5)? * 1e3);
+    if row.work == "get" {
+        let ends = ends("ib_read_lat".as_ref(), &perftest);
+        return vec![served("ib_read_lat", Role::Peer, ends, latency)];
+    }
+
     let mut entrants = Vec::new();
     if let Some(conda) = &setup.conda {
         let test = if is_latency { "tag_lat" } else { "tag_bw" };
@@ -41,18 +49,16 @@ pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
         // The columns are rounds, and then the median, recent and overall microseconds.
         entrants.push(served("ucx", Role::Peer, ends, move |line| Some(line.get(3)? * 1e3)));
     }
-    let options = format!("-d {device} -x {GID_INDEX} -F -s {size} -n {rounds}");
     if is_latency {
-        // Bytes, rounds, and then the least, greatest, median and mean microseconds.
-        let ends = ends("ib_send_lat".as_ref(), &options);
-        entrants.push(served("ib_send_lat", Role::Floor, ends, |line| Some(line.get(5)? * 1e3)));
+        let ends = ends("ib_send_lat".as_ref(), &perftest);
+        entrants.push(served("ib_send_lat", Role::Floor, ends, latency));
         let mut raw = setup.command(row, setup.programs.join("raw-verbs"));
         raw.args([&device, GID_INDEX, &setup.seconds.to_string()]);
         entrants.push(Entrant::printing("ibverbs", Role::Floor, raw));
     } else {
         // Bytes, rounds, and then the peak and mean MiB a second.
         let time = move |line: &[f64]| Some(1e9 * size as f64 / (line.get(3)? * 1_048_576.0));
-        let ends = ends("ib_write_bw".as_ref(), &(options + " -t 8"));
+        let ends = ends("ib_write_bw".as_ref(), &(perftest + " -t 8"));
         entrants.push(served("ib_write_bw", Role::Floor, ends, time));
     }
     entrants

@@ -28,6 +28,7 @@ impl<'a> Work<'a> {
             "hand-over" => self.hand_over(),
             "stream" => self.stream(),
             "backlog" => self.backlog(),
+            "get" => self.get(),
             "barrier" => self.time(1, || Ok(self.world.barrier()?)),
             "allreduce" => self.all_reduce(&mut vec![0.0; self.words][..]),
             "allreduce-bufs" => self.all_reduce(&mut self.world.alloc::<f64>(self.words)?),
@@ -74,6 +75,17 @@ impl<'a> Work<'a> {
             self.check(&incoming)?;
         }
         Ok(time)
+    }
+
+    fn get(&self) -> Result<f64> {
+        let (window, mut incoming) = (self.world.window(self.words)?, vec![0; self.words]);
+        window.put(self.world.rank(), 0, &self.written(vec![0; self.words]))?;
+        window.sync()?;
+        let mut get = || Ok(window.get(self.peer, 0, &mut incoming)?);
+        let time = self.time(1, || if self.is_first { get() } else { Ok(()) })?;
+        get()?;
+        window.close()?;
+        self.check(&incoming).map(|()| time)
     }
 
     fn backlog(&self) -> Result<f64> {

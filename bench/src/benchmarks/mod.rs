@@ -3,6 +3,7 @@
 mod collective;
 mod pingpong;
 mod stream;
+mod windows;
 
 use anyhow::Result;
 use pinwire::Group;
@@ -18,6 +19,9 @@ pub const BENCHMARKS: &[Benchmark] = &[
     collective::BROADCAST,
     collective::ALL_REDUCE,
     collective::ALL_TO_ALL,
+    windows::PUT,
+    windows::GET,
+    windows::ATOMIC,
 ];
 
 /// Work that can be timed at several sizes.

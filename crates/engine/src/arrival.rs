@@ -8,6 +8,7 @@ use crate::direct::Catcher;
 use crate::engine::Core;
 use crate::message::{Home, Message, Stage};
 use crate::peer::Link;
+use crate::remote::Access;
 use crate::send::SendStage;
 use crate::transport::{Header, Limits, ReadId, Sink, StreamId};
 use crate::wire::{self, Control, Frame, Offer, Terms};
@@ -59,6 +60,7 @@ impl<'a> Arrivals<'a> {
                 core.take_control(peer, control);
                 Ok(())
             }
+            Some(Frame::Remote(frame)) => core.serve(peer, frame).ok_or("it misused a window"),
             None => Err("it sent a malformed frame"),
         };
         if let Err(violation) = result {
@@ -131,6 +133,10 @@ impl Sink for Arrivals<'_> {
             core.tell(source, Control::Done(offer.stream));
             core.conclude(id, Stage::Whole);
         }
+    }
+
+    fn access_ended(&mut self, access: Access, outcome: Option<u64>) {
+        self.core.back_from_nic(access, outcome);
     }
 
     fn closed(&mut self, peer: PeerId, cause: Option<io::Error>) {

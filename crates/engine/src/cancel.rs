@@ -28,6 +28,7 @@ impl<T: Transport> Engine<T> {
     pub fn cancel(&mut self, op: Op) -> Cancellation {
         let outcome = match op {
             Op::Send(id) => self.core.cancel_send(id),
+            Op::Access(_) => Cancellation::TooLate,
             Op::Receive(id) => match self.core.receives[id.0].stage {
                 ReceiveStage::Posted(_) => {
                     self.core.end_receive(id, Err(Fault::Cancelled), None);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashMap;
 
@@ -18,6 +19,20 @@ use crate::{Context, Departure, Engine, Fault, Filter, MessageId, PeerId};
 pub(crate) struct Rosters {
     groups: FxHashMap<Context, Roster>,
     has_departures: bool,
+    departures: Departures,
+}
+
+/// Says, without the engine's lock, whether any peer has gone.
+#[derive(Clone, Debug, Default)]
+pub struct Departures(Arc<AtomicBool>);
+
+impl Departures {
+    /// Whether [`Engine::departure`] is worth asking.
+    #[inline]
+    pub fn any(&self) -> bool {
+        // Relaxed: a hint. The engine's lock orders the data.
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 #[derive(Debug)]
@@ -86,6 +101,11 @@ impl<T: Transport> Engine<T> {
     /// How a peer went away, if it has.
     pub fn departure(&self, peer: PeerId) -> Option<&Departure> {
         self.core.peers.get(peer)?.departure.as_ref()
+    }
+
+    /// See [`Departures`].
+    pub fn departures(&self) -> Departures {
+        self.core.rosters.departures.clone()
     }
 
     /// Takes word from elsewhere that a peer is gone. A link to it has the last word, after all that
@@ -232,7 +252,9 @@ impl Core {
         if !is_news {
             return fault;
         }
+        self.end_dealings(id, &fault);
         tracing::debug!(peer = id.0, ?departure, "peer departed");
+        self.rosters.departures.0.store(true, Ordering::Relaxed);
         (self.rosters.has_departures, self.notices.has_news) = (true, true);
         for roster in self.rosters.groups.values_mut() {
             if id != self.config.me && roster.members.contains(&id) {

@@ -12,6 +12,7 @@ use crate::matching::{Posted, Waiting};
 use crate::message::Message;
 use crate::peer::{Link, Peer, Peers};
 use crate::receive::{Receive, ReceiveStage};
+use crate::remote::{AccessId, Remote};
 use crate::revocation::Revocations;
 use crate::send::{Send, SendStage};
 use crate::shrink::Shrinks;
@@ -34,13 +35,15 @@ pub struct Config {
     pub pool: Pool,
 }
 
-/// A request of either kind. Its id is valid until it is finished or abandoned.
+/// A request of any kind. Its id is valid until it is finished or abandoned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     /// A send.
     Send(SendId),
     /// A receive.
     Receive(ReceiveId),
+    /// An access to a window.
+    Access(AccessId),
 }
 
 /// One rank's end of the protocol.
@@ -73,6 +76,7 @@ pub(crate) struct Core {
     pub(crate) messages: Slab<Message>,
     pub(crate) posted: Posted,
     pub(crate) waiting: Waiting,
+    pub(crate) remote: Remote,
     /// Numbers arrivals and receives.
     pub(crate) clock: u64,
     pub(crate) ready_streak: u8,
@@ -119,6 +123,7 @@ impl<T: Transport> Engine<T> {
             messages: Slab::new(),
             posted: Posted::default(),
             waiting: Waiting::default(),
+            remote: Remote::default(),
             clock: 0,
             ready_streak: 0,
             unfinished: 0,
@@ -177,6 +182,7 @@ impl<T: Transport> Engine<T> {
                 ReceiveStage::Ended(Err(fault), _) => Some(fault),
                 _ => None,
             },
+            Op::Access(id) => self.core.remote.accesses[id.0].result.as_ref()?.as_ref().err(),
         }
     }
 
@@ -187,6 +193,7 @@ impl<T: Transport> Engine<T> {
                 Errand::Send(self.core.sends[id.0].to, self.core.sends[id.0].payload.len())
             }
             Op::Receive(id) => Errand::Receive(self.core.receives[id.0].filter),
+            Op::Access(id) => Errand::Access(self.core.remote.accesses[id.0].site.owner),
         }
     }
 
@@ -196,6 +203,7 @@ impl<T: Transport> Engine<T> {
         let slot = match op {
             Op::Send(id) => &mut self.core.sends[id.0].waker,
             Op::Receive(id) => &mut self.core.receives[id.0].waker,
+            Op::Access(id) => &mut self.core.remote.accesses[id.0].waker,
         };
         self.core.notices.wakers_held += usize::from(slot.is_none());
         slot.replace(waker)
@@ -240,6 +248,7 @@ impl Core {
         match op {
             Op::Send(id) => self.sends[id.0].has_ended(),
             Op::Receive(id) => self.receives[id.0].has_ended(),
+            Op::Access(id) => self.remote.accesses[id.0].result.is_some(),
         }
     }
 

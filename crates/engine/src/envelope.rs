@@ -95,6 +95,8 @@ pub enum Errand {
     Send(Address, usize),
     /// A receive.
     Receive(Filter),
+    /// An access to this peer's window.
+    Access(PeerId),
 }
 
 impl Filter {

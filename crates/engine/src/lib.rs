@@ -27,6 +27,7 @@ mod output;
 mod peer;
 mod progress;
 mod receive;
+pub mod remote;
 mod revocation;
 mod send;
 mod shrink;
@@ -37,6 +38,7 @@ pub mod wire;
 
 pub use cancel::Cancellation;
 pub use credit::BudgetUse;
+pub use departure::Departures;
 pub use direct::Direct;
 pub use engine::{Config, Engine, Op};
 pub use envelope::{Address, Arrived, Context, Envelope, Errand, Filter, Tag};

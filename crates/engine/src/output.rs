@@ -14,7 +14,7 @@ use crate::wire::{self, Control, Offer, Terms};
 use crate::{Engine, PeerId, SendId};
 
 /// One pump streams about this much to a peer, so that the lock is not held for a whole message.
-const STREAM_TURN: usize = 1 << 20;
+pub(crate) const STREAM_TURN: usize = 1 << 20;
 
 impl Core {
     pub(crate) fn tell(&mut self, id: PeerId, control: Control) {
@@ -85,7 +85,8 @@ impl<T: Transport> Engine<T> {
         }
         let has_room = self.send_control(id, moved) && self.send_backlog(id, limits, moved);
         // A stream goes on even when frames are refused, since they may be waiting behind it.
-        let is_drained = self.send_streams(id, moved) && has_room;
+        let is_drained =
+            self.do_duties(id, limits, moved) & self.send_streams(id, moved) & has_room;
         is_drained && (!self.core.is_leaving_peer(id) || self.take_leave(id, moved))
     }
 
@@ -227,7 +228,7 @@ impl<T: Transport> Engine<T> {
     /// Says goodbye behind the last envelope, and closes the link behind the last payload.
     fn take_leave(&mut self, id: PeerId, moved: &mut bool) -> bool {
         let peer = self.core.peers.entry(id);
-        if peer.backlog.is_empty() && !peer.was_told_goodbye {
+        if peer.backlog.is_empty() && !peer.dealings.is_busy() && !peer.was_told_goodbye {
             if !self.transport.send(id, &wire::control(Control::Goodbye), &[], Urgency::Now) {
                 return false;
             }

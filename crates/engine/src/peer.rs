@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::credit::{Allowance, Window};
 use crate::guest::Tenure;
+use crate::remote::Dealings;
 use crate::transport::{Limits, StreamId};
 use crate::wire::Control;
 use crate::{Departure, MessageId, PeerId, SendId, SentType};
@@ -86,11 +87,14 @@ pub(crate) struct Peer {
     /// Whether its latest message was announced, as its next then often is.
     pub(crate) sends_in_bulk: bool,
     pub(crate) types_heard: FxHashMap<Fingerprint, SentType>,
+
+    pub(crate) dealings: Dealings,
 }
 
 impl Peer {
     pub(crate) fn has_sends(&self) -> bool {
         !(self.backlog.is_empty() && self.announced.is_empty() && self.streams.is_empty())
+            || self.dealings.is_busy()
     }
 
     pub(crate) fn has_link(&self) -> bool {

@@ -6,7 +6,9 @@
 
 use std::io;
 
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::{Payload, RegionId, Span, Words};
+
+use crate::remote::{Access, Pinned};
 
 /// Names a process for as long as this one runs. Ids are small, dense and never reused, so they
 /// can index a table.
@@ -148,6 +150,34 @@ pub trait Transport {
     fn give(&mut self, _peer: PeerId, _header: &Header, gift: Span) -> Result<(), Refused> {
         Err(Refused::MustCopy(gift))
     }
+
+    /// Lets `peer` map a window until it is retired, if this transport can.
+    fn share_window(&mut self, _peer: PeerId, _words: &Words) {}
+
+    /// Maps a window that `peer` has shared.
+    fn map_window(&mut self, _peer: PeerId, _window: RegionId) -> Option<Words> {
+        None
+    }
+
+    /// Registers a window, for any link's [`Transport::access`].
+    fn pin_window(&mut self, _words: &Words) -> Option<Pinned> {
+        None
+    }
+
+    /// Makes a link to `me` that serves only [`Transport::access`], unless there is one. The sink
+    /// hears neither that it opens nor that it closes.
+    fn loop_back(&mut self, _me: PeerId) {}
+
+    /// Whether [`Transport::access`] works on the link to `peer`.
+    fn can_access(&mut self, _peer: PeerId) -> bool {
+        false
+    }
+
+    /// Starts an access to a window that `peer` pinned, or gives it back. [`Sink::access_ended`]
+    /// follows. An access that has ended takes effect before whatever the link carries next.
+    fn access(&mut self, _peer: PeerId, access: Access) -> Result<(), Access> {
+        Err(access)
+    }
 }
 
 /// Why a gift came back.
@@ -179,6 +209,10 @@ pub trait Sink {
 
     /// A read has let go of its destination. If it failed, its link closes next.
     fn read_ended(&mut self, read: ReadId, into: Span, succeeded: bool);
+
+    /// An access has let go of its data. It comes with an atomic's old value, or else any, and with
+    /// none if its link has closed.
+    fn access_ended(&mut self, _access: Access, _outcome: Option<u64>) {}
 
     /// A link has ended, after all its reads. Neither side will touch memory that the other exposed.
     /// `cause` is absent if either side closed it or the peer's process ended.

@@ -7,6 +7,7 @@
 
 use pinwire_memory::Fingerprint;
 
+use crate::remote::RemoteFrame;
 pub use crate::shrink::Word;
 use crate::transport::{Header, Limits, RemoteKey, StreamId};
 use crate::{Context, Envelope, PeerId, Revocation, Tag};
@@ -42,6 +43,7 @@ pub enum Frame<'a> {
         name: &'a [u8],
     },
     Control(Control),
+    Remote(RemoteFrame<'a>),
 }
 
 /// How an announced message's bytes are to be had.
@@ -172,7 +174,7 @@ pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
             let word = Word::decode((header[0] >> 8) as u8, header[2], header[3])?;
             Control::Shrink(Context(header[1]), word)
         }
-        _ => return None,
+        _ => return RemoteFrame::parse(header, payload).map(Frame::Remote),
     };
     Some(Frame::Control(control))
 }

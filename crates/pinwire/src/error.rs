@@ -18,6 +18,8 @@ pub enum ErrorKind {
     BadRank,
     /// The call cannot be made with these arguments.
     BadArgument,
+    /// The access lies outside the window.
+    OutOfBounds,
     /// The message holds another type, or a value that does not decode as the one asked for.
     WrongType,
     /// The message does not fit the buffer.

@@ -146,6 +146,7 @@ impl Group {
         );
         match errand {
             Errand::Send(Address { peer, .. }, _)
+            | Errand::Access(peer)
             | Errand::Receive(Filter { source: Some(peer), .. }) => {
                 error.about(self.rank_of(*peer))
             }
@@ -183,6 +184,7 @@ impl Group {
                     to.tag.0
                 )
             }
+            Errand::Access(owner) => format!("rank {}'s window", self.rank_of(*owner)),
             Errand::Receive(Filter { source, tag, .. }) => {
                 let source =
                     source.map_or("any rank".into(), |peer| format!("rank {}", self.rank_of(peer)));

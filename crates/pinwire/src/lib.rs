@@ -33,6 +33,7 @@ mod shrink;
 mod startup;
 mod tag;
 mod value;
+mod window;
 
 pub use buffer::{Buffer, BufferMut};
 pub use claim::Claim;
@@ -48,6 +49,7 @@ pub use request::{Request, Requests, wait_all, wait_any};
 pub use send::Sender;
 pub use startup::{Builder, Transport, init, local};
 pub use tag::{Any, Carries, MessageTag, Source, Tag, TagFilter};
+pub use window::Window;
 
 #[doc(hidden)]
 pub mod __private {

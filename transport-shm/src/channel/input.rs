@@ -1,9 +1,10 @@
 //! A channel's part in a poll.
 
-use std::{hint, mem};
+use std::sync::Arc;
+use std::{hint, io, mem};
 
 use pinwire_engine::transport::{Header, ReadId, RemoteKey, Sink};
-use pinwire_memory::{RegionId, Span};
+use pinwire_memory::{Region, RegionId, Span};
 
 use super::{Channel, Commons, LIMITS, State};
 use crate::layout::kind;
@@ -112,6 +113,13 @@ impl Channel {
         true
     }
 
+    /// One of the peer's regions, which may have to be fetched from the socket.
+    pub(crate) fn region(&mut self, id: RegionId, waker: &Waker) -> io::Result<Arc<Region>> {
+        let region = self.inbox.region(id, waker);
+        self.notice_departure();
+        region
+    }
+
     pub(crate) fn start_read(
         &mut self,
         id: ReadId,
@@ -120,8 +128,7 @@ impl Channel {
         into: Span,
         waker: &Waker,
     ) -> Result<(), Span> {
-        let region = self.inbox.region(RegionId(region), waker);
-        self.notice_departure();
+        let region = self.region(RegionId(region), waker);
         let (Ok(region), Ok(offset), true) = (region, offset.try_into(), len as u64 <= exposed)
         else {
             return Err(into);

@@ -82,6 +82,14 @@ impl<D: Device> RdmaHandshaker<D> {
         tracing::debug!(path = rounds.context, mtu = route.mtu, "connected a queue pair");
         Ok(RdmaLink { pair, terms: ours.terms_with(&theirs) })
     }
+
+    /// A queue pair that is connected to itself.
+    pub(crate) fn loopback(&self) -> Result<(Pair<D>, Terms), Error> {
+        let pair = self.resources.pair()?;
+        let offer = Offer::new(&self.resources, pair.qp.number(), 0);
+        pair.qp.connect(&offer.route_to(&offer, TIMEOUT)?)?;
+        Ok((pair, offer.terms_with(&offer)))
+    }
 }
 
 struct Rounds<'a, S> {

@@ -79,11 +79,22 @@ impl Nic {
             srq_depth: if limits.max_srq > 0 { count(limits.max_srq_wr) } else { 0 },
             cq_depth: count(limits.max_cqe),
             read_depth: read_depth.try_into().unwrap_or(u8::MAX),
+            has_atomics: limits.atomic_cap != IBV_ATOMIC_NONE,
         };
         // SAFETY: the context is open, and outlives the domain.
         let pd =
             unsafe { Handle::new("ibv_alloc_pd", ibv_alloc_pd(context.raw()), ibv_dealloc_pd) }?;
         Ok(Self { domain: Arc::new(Domain { pd, context }), description, capabilities })
+    }
+
+    /// All that a peer can ask of this device.
+    fn remote_access(&self) -> ibv_access_flags {
+        let copies =
+            ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        match self.capabilities.has_atomics {
+            true => copies | ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC,
+            false => copies,
+        }
     }
 }
 
@@ -110,12 +121,14 @@ impl Device for Nic {
         region: &Arc<Region>,
         access: Access,
     ) -> Result<(Registration, Keys), Error> {
-        // Only completions say that bytes have arrived, so their order on the bus does not matter.
-        let mut flags = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
-            | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING;
-        if access == Access::RemoteRead {
-            flags |= ibv_access_flags::IBV_ACCESS_REMOTE_READ;
-        }
+        // Only completions say that a message has arrived, so its order on the bus does not matter.
+        let relaxed = ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING;
+        let flags = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
+            | match access {
+                Access::Local => relaxed,
+                Access::RemoteRead => relaxed | ibv_access_flags::IBV_ACCESS_REMOTE_READ,
+                Access::Window => self.remote_access(),
+            };
         let (pd, start) = (self.domain.pd.raw(), region.base().as_ptr());
         // SAFETY: the registration keeps the domain alive and the region mapped.
         let (mr, keys) = unsafe {

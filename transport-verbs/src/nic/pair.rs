@@ -72,7 +72,7 @@ impl Qp {
         let attributes = ibv_qp_attr {
             qp_state: ibv_qp_state::IBV_QPS_INIT,
             port_num: pair.port,
-            qp_access_flags: ibv_access_flags::IBV_ACCESS_REMOTE_READ.0,
+            qp_access_flags: nic.remote_access().0,
             ..Default::default()
         };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
@@ -159,11 +159,23 @@ impl QueuePair for Qp {
                 request.__bindgen_anon_1.imm_data = immediate;
             }
             Work::Read { into, address, key } => {
-                request.opcode = ibv_wr_opcode::IBV_WR_RDMA_READ;
-                request.sg_list = ptr::from_ref(into).cast_mut().cast();
-                request.num_sge = 1;
-                request.wr.rdma.remote_addr = address;
-                request.wr.rdma.rkey = key;
+                aim(&mut request, ibv_wr_opcode::IBV_WR_RDMA_READ, into);
+                (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (address, key);
+            }
+            Work::Write { from, address, key, is_inline } => {
+                aim(&mut request, ibv_wr_opcode::IBV_WR_RDMA_WRITE, from);
+                request.send_flags |= flag(is_inline, Flags::IBV_SEND_INLINE);
+                (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (address, key);
+            }
+            Work::Add { old, address, key, amount } => {
+                aim(&mut request, ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, old);
+                (request.wr.atomic.remote_addr, request.wr.atomic.rkey) = (address, key);
+                request.wr.atomic.compare_add = amount;
+            }
+            Work::Swap { old, address, key, current, new } => {
+                aim(&mut request, ibv_wr_opcode::IBV_WR_ATOMIC_CMP_AND_SWP, old);
+                (request.wr.atomic.remote_addr, request.wr.atomic.rkey) = (address, key);
+                (request.wr.atomic.compare_add, request.wr.atomic.swap) = (current, new);
             }
         }
         // SAFETY: the provider only reads the request, and the caller vouches for its memory.
@@ -174,6 +186,14 @@ impl QueuePair for Qp {
         let attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..Default::default() };
         self.enter("ibv_modify_qp to ERR", attributes, Mask(0))
     }
+}
+
+/// Fills in a one-sided request's own end.
+#[inline]
+fn aim(request: &mut ibv_send_wr, opcode: ibv_wr_opcode::Type, local: &Segment) {
+    request.opcode = opcode;
+    request.sg_list = ptr::from_ref(local).cast_mut().cast();
+    request.num_sge = 1;
 }
 
 impl ReceiveQueue for Qp {

@@ -9,6 +9,7 @@ mod promises;
 mod rig;
 #[cfg(feature = "verbs")]
 mod verbs;
+mod windows;
 
 /// Runs the conformance suite and this transport's own promises on one kind of modelled device.
 macro_rules! on_model {

@@ -4,6 +4,7 @@ use std::io;
 use std::thread;
 use std::time::Instant;
 
+use pinwire_engine::remote::Access;
 use pinwire_engine::transport::{
     Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
 };
@@ -29,6 +30,7 @@ pub(super) struct Log {
     pub(super) frames: Vec<(PeerId, u64)>,
     pub(super) streamed: Vec<u8>,
     pub(super) reads: Vec<(Span, bool)>,
+    pub(super) accesses: Vec<(Access, Option<u64>)>,
     pub(super) closed: Vec<(PeerId, Option<io::Error>)>,
 }
 
@@ -158,6 +160,10 @@ impl Sink for Log {
 
     fn read_ended(&mut self, _: ReadId, into: Span, succeeded: bool) {
         self.reads.push((into, succeeded));
+    }
+
+    fn access_ended(&mut self, access: Access, outcome: Option<u64>) {
+        self.accesses.push((access, outcome));
     }
 
     fn closed(&mut self, peer: PeerId, cause: Option<io::Error>) {

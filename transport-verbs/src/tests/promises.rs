@@ -5,6 +5,7 @@ use pinwire_memory::{Payload, Pool, Span, lend};
 
 use super::node::{Node, PEER, pooled};
 use super::rig::{attach, handshake};
+pub(super) use super::windows::*;
 use crate::Rdma;
 use crate::device::{Device, QueuePair};
 
@@ -20,6 +21,10 @@ macro_rules! promises {
             frames_sent_before_the_peer_attaches_are_kept
             links_that_are_never_attached_cost_no_buffers
             many_senders_may_outrun_one_receiver
+            any_memory_is_put_and_got_with_no_poll_by_the_owner
+            a_small_access_is_one_work_request_and_any_number_may_wait
+            atomics_by_loopback_and_from_afar_meet_in_one_word
+            a_key_opens_one_window_and_nothing_once_it_is_dropped
         );
     };
     (@each $attributes:tt $rig:expr, $($name:ident)*) => {

@@ -44,7 +44,10 @@ impl<D: Device> Rdma<D> {
             let completion = self.batch.entries[self.batch.next];
             self.batch.next += 1;
             match Posted::from_id(completion.id) {
-                Posted::Send(sequence) => self.sent(sequence, &completion, sink),
+                Posted::Send(sequence) => {
+                    self.sent(sequence, &completion, sink);
+                    self.resume_accesses();
+                }
                 Posted::Receive(owner, slot) => {
                     self.counters.receive_completions += 1;
                     self.received(owner, slot, &completion, sink);
@@ -116,6 +119,8 @@ impl<D: Device> Rdma<D> {
         let resumed = if done.status == Completion::SUCCESS {
             if let Some(read) = link.outbox.finished_read(sequence) {
                 sink.read_ended(read.id, read.into, true);
+            } else if let Some((access, old)) = link.accesses.complete(sequence, &mut self.chunks) {
+                sink.access_ended(access, Some(old));
             }
             let repaid = if link.is_open() { link.outbox.repay(qp) } else { Ok(()) };
             if link.is_halted() { repaid } else { repaid.and_then(|()| link.outbox.post_reads(qp)) }

@@ -100,7 +100,11 @@ impl<D: Device> Rdma<D> {
 
     /// Reports a halted link closed.
     fn finish(&mut self, peer: PeerId, sink: &mut impl Sink) {
-        let Some(Link { pair, outbox, phase, cause, .. }) = self.links.remove(peer) else { return };
+        let Some(Link { pair, outbox, accesses, is_loopback, phase, cause, .. }) =
+            self.links.remove(peer)
+        else {
+            return;
+        };
         if phase != Phase::Stuck && outbox.is_idle() {
             self.linger(pair);
         } else {
@@ -112,7 +116,14 @@ impl<D: Device> Rdma<D> {
         for read in unsafe { outbox.abandon(&mut self.chunks) } {
             sink.read_ended(read.id, read.into, false);
         }
-        sink.closed(peer, cause);
+        if !is_loopback {
+            sink.closed(peer, cause);
+        }
+        // SAFETY: as above.
+        for access in unsafe { accesses.abandon(&mut self.chunks) } {
+            sink.access_ended(access, None);
+        }
+        self.resume_accesses();
     }
 
     fn linger(&mut self, pair: Pair<D>) {

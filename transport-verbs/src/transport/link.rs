@@ -7,6 +7,7 @@ use std::time::Instant;
 use pinwire_engine::transport::PeerId;
 use rustc_hash::FxHashMap;
 
+use crate::accesses::Accesses;
 use crate::device::{Device, QueuePair};
 use crate::outbox::{Outbox, Terms};
 use crate::resources::Pair;
@@ -18,7 +19,10 @@ const NO_LINK: (u32, PeerId) = (u32::MAX, PeerId(u32::MAX));
 pub(super) struct Link<D: Device> {
     pub(super) pair: Pair<D>,
     pub(super) outbox: Outbox,
+    pub(super) accesses: Accesses,
     pub(super) peer: PeerId,
+    /// Whether it leads back to this device, unknown to the sink.
+    pub(super) is_loopback: bool,
     pub(super) phase: Phase,
     /// False once this side has closed or aborted.
     pub(super) wants_input: bool,
@@ -53,7 +57,17 @@ impl<D: Device> Link<D> {
         socket: OwnedFd,
     ) -> Self {
         let outbox = Outbox::new(&pair.qp, slots, terms);
-        Self { pair, outbox, peer, phase: Phase::Open, wants_input: true, cause: None, socket }
+        Self {
+            pair,
+            outbox,
+            accesses: Accesses::default(),
+            peer,
+            is_loopback: false,
+            phase: Phase::Open,
+            wants_input: true,
+            cause: None,
+            socket,
+        }
     }
 
     #[inline]

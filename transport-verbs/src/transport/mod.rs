@@ -3,16 +3,18 @@
 mod completions;
 mod ending;
 mod link;
+mod remote;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use pinwire_engine::remote::{Access, Pinned};
 use pinwire_engine::transport::{
     Header, Limits, PeerId, ReadId, RemoteKey, Sink, StreamId, Transport, Urgency,
 };
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::{Payload, Span, Words};
 
 use self::completions::Batch;
 use self::link::{Link, Links};
@@ -47,6 +49,8 @@ pub struct Rdma<D: Device> {
     unannounced: Vec<PeerId>,
     /// Messages that arrived before their link was attached. Credits bound them.
     early: Vec<Completion>,
+    /// Links with accesses that wait for a slot or a chunk.
+    waiting_to_access: Vec<PeerId>,
     /// Whether a deadline may have passed.
     is_overdue: bool,
     /// Without the work requests of live links, which count their own.
@@ -102,6 +106,7 @@ impl<D: Device> Rdma<D> {
             batch: Batch::default(),
             unannounced: Vec::new(),
             early: Vec::new(),
+            waiting_to_access: Vec::new(),
             is_overdue: false,
             counters: Counters::default(),
             signals,
@@ -255,5 +260,23 @@ impl<D: Device> Transport for Rdma<D> {
             self.fail(peer, cause);
         }
         Ok(())
+    }
+
+    fn pin_window(&mut self, words: &Words) -> Option<Pinned> {
+        self.register_window(words)
+    }
+
+    fn loop_back(&mut self, me: PeerId) {
+        if let Err(error) = self.make_loopback(me) {
+            tracing::warn!(%error, "no loopback link, so atomics will go as messages");
+        }
+    }
+
+    fn can_access(&mut self, peer: PeerId) -> bool {
+        self.links.open(peer).is_some_and(|link| link.outbox.can_read())
+    }
+
+    fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
+        self.start_access(peer, access)
     }
 }

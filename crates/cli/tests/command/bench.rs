@@ -25,6 +25,15 @@ fn assert_all_run_on(transport: &str, check_link: impl Fn(&Value)) {
             check_link(&report["links"]);
         }
     }
+    for benchmark in ["get", "put"] {
+        for buffers in ["slices", "bufs"] {
+            let options = format!("--transport {transport} --buffers {buffers} --sizes 0,13,70K");
+            let report = report(&format!("bench {benchmark} {options} {QUICK}"));
+            assert_eq!(sizes(&report), [0, 13, 70 << 10]);
+            check_link(&report["links"]);
+        }
+    }
+    assert_eq!(sizes(&report(&format!("bench atomic --transport {transport} {QUICK}"))), [8]);
 }
 
 #[test]

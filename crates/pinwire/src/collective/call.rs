@@ -142,6 +142,7 @@ impl<'a, C: Comm> Call<'a, C> {
         let let_go = |engine: &mut Engine<C::Transport>| match op {
             Op::Send(id) => engine.finish_send(id).is_some() || engine.abandon_send(id),
             Op::Receive(id) => engine.abandon_receive(id),
+            Op::Access(id) => engine.abandon_access(id),
         };
         while !self.comm.with(let_go) {
             self.comm.with(Engine::poll);

@@ -119,6 +119,14 @@ impl Flight {
         self.group.driver().with(|engine| engine.finish_receive(id)).inspect(|_| self.op = None)
     }
 
+    /// The outcome of an access that has ended, once.
+    pub(super) fn accessed(&mut self) -> Option<(Payload, Result<u64>)> {
+        let Some(Op::Access(id)) = self.op else { return None };
+        let (data, old) = self.group.driver().with(|engine| engine.finish_access(id))?;
+        self.op = None;
+        Some((data, old.map_err(|fault| self.group.explain(fault))))
+    }
+
     /// The engine knows a timeout only as a cancellation.
     #[cold]
     pub(super) fn blame_timeout(&mut self, error: Error) -> Error {
@@ -214,7 +222,7 @@ impl Flight {
     fn report(&self, op: Op) {
         let obstacle = match op {
             Op::Send(id) => Some(self.group.driver().with(|engine| engine.obstacle(id))),
-            Op::Receive(_) => None,
+            Op::Receive(_) | Op::Access(_) => None,
         };
         self.group.report_stall(&self.errand(op), obstacle);
     }
@@ -230,6 +238,7 @@ impl Flight {
             let is_abandoned = match op {
                 Op::Send(id) => engine.abandon_send(id),
                 Op::Receive(id) => engine.abandon_receive(id),
+                Op::Access(id) => engine.abandon_access(id),
             };
             if is_abandoned { Step::Ready(()) } else { Step::Pending(engine.poll()) }
         };

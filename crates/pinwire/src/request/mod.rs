@@ -1,5 +1,6 @@
 //! Operations in flight.
 
+mod access;
 mod decode;
 mod finish;
 mod flight;
@@ -32,6 +33,8 @@ pub struct Request<T>(State<T>);
 enum State<T> {
     /// It left at once. The group is kept if the frame may be waiting for company.
     Sent(Payload, FinishSend<T>, Option<Group>),
+    /// An atomic that ended at once.
+    Fetched(u64, fn(u64) -> T),
     Flying(Flight, Finish<T>),
     Collective(Box<Running<T>>),
     Failed(Error),
@@ -42,6 +45,8 @@ enum Finish<T> {
     Value(Decode<T>),
     Send(FinishSend<T>),
     Receive(FinishReceive<T>),
+    Copy(FinishSend<T>),
+    Word(fn(u64) -> T),
 }
 
 /// Where and how a message is to go.
@@ -80,7 +85,7 @@ impl<T> Request<T> {
     }
 
     /// Cancels a receive that has not matched, or a send whose data has not begun to leave. Returns
-    /// `false` if it is too late, and the operation goes on.
+    /// `false` if it is too late, as it always is for a window, and the operation goes on.
     ///
     /// After `true`, [`wait`](Self::wait) fails with [`ErrorKind::Cancelled`] and the buffer. To
     /// cancel the send of a large [`Buf`](crate::Buf) takes an answer from the receiver's process,
@@ -166,7 +171,7 @@ impl<T> Request<T> {
 
     pub(crate) fn has_failed(&self) -> bool {
         match &self.0 {
-            State::Sent(..) | State::Collective(_) => false,
+            State::Sent(..) | State::Fetched(..) | State::Collective(_) => false,
             State::Flying(flight, _) => flight.has_failed(),
             State::Failed(_) | State::Spent => true,
         }
@@ -186,7 +191,7 @@ impl<T> Request<T> {
         match &mut self.0 {
             State::Flying(flight, _) => return Some(flight),
             State::Sent(_, _, group) => flush(group.take()),
-            State::Collective(_) | State::Failed(_) | State::Spent => {}
+            State::Fetched(..) | State::Collective(_) | State::Failed(_) | State::Spent => {}
         }
         None
     }
@@ -210,6 +215,14 @@ impl<T> Request<T> {
                 let received = flight.received().ok_or_else(spent)?;
                 finish(flight.group(), received).map_err(|error| flight.blame_timeout(error))
             }
+            State::Flying(mut flight, Finish::Copy(finish)) => {
+                let (data, result) = flight.accessed().ok_or_else(spent)?;
+                (finish.convert)(data, result.map(drop))
+            }
+            State::Flying(mut flight, Finish::Word(convert)) => {
+                flight.accessed().ok_or_else(spent)?.1.map(convert)
+            }
+            State::Fetched(old, convert) => Ok(convert(old)),
             State::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
             State::Failed(error) => Err(error),
             State::Spent => Err(spent()),

@@ -7,10 +7,11 @@ use std::{fmt, io};
 
 use pinwire_bootstrap::Line;
 use pinwire_engine::PeerId;
+use pinwire_engine::remote::{Access, Pinned};
 use pinwire_engine::transport::{
     self, Header, ReadId, Refused, RemoteKey, Sink, StreamId, Urgency,
 };
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::{Payload, RegionId, Span, Words};
 use pinwire_transport_shm::{Handshaker, Shm};
 use pinwire_transport_tcp::Tcp;
 
@@ -239,5 +240,34 @@ impl transport::Transport for Fabric {
             |transport| transport.give(peer, header, gift),
             Err(Refused::NoRoom(gift))
         )
+    }
+
+    fn share_window(&mut self, peer: PeerId, words: &Words) {
+        self.shm.share_window(peer, words);
+    }
+
+    fn map_window(&mut self, peer: PeerId, window: RegionId) -> Option<Words> {
+        self.shm.map_window(peer, window)
+    }
+
+    fn pin_window(&mut self, words: &Words) -> Option<Pinned> {
+        self.verbs.as_mut().filter(|_| self.in_use.verbs)?.pin_window(words)
+    }
+
+    fn loop_back(&mut self, me: PeerId) {
+        if let (true, Some(verbs)) = (self.in_use.verbs, &mut self.verbs) {
+            verbs.loop_back(me);
+        }
+    }
+
+    fn can_access(&mut self, peer: PeerId) -> bool {
+        self.verbs.as_mut().is_some_and(|verbs| verbs.can_access(peer))
+    }
+
+    fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
+        match &mut self.verbs {
+            Some(verbs) => verbs.access(peer, access),
+            None => Err(access),
+        }
     }
 }

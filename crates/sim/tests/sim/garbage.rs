@@ -102,6 +102,7 @@ impl Trial {
             _ if self.requests.is_empty() => {}
             6 => _ = engine.cancel(chooser.pick(&self.requests)),
             _ => match self.requests.swap_remove(chooser.below(self.requests.len())) {
+                Op::Access(_) => unreachable!("none is started"),
                 Op::Send(send) => assert!(engine.abandon_send(send)),
                 Op::Receive(receive) => match engine.finish_receive(receive) {
                     Some(received) => self.claims.extend(received.claim),
@@ -155,6 +156,7 @@ fn garbage_from_a_peer_never_panics_or_leaks() {
         assert!(engine.departure(LIAR).is_some());
         for request in requests {
             match request {
+                Op::Access(_) => unreachable!("none is started"),
                 Op::Send(send) => drop(engine.finish_send(send).expect("the send has ended")),
                 Op::Receive(id) => {
                     claims.extend(engine.finish_receive(id).expect("it has ended").claim)

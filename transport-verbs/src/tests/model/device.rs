@@ -88,7 +88,7 @@ impl Device for Model {
 
     fn capabilities(&self) -> Capabilities {
         let Spec { queue_depth, srq_depth, cq_depth, read_depth, .. } = self.spec;
-        Capabilities { queue_depth, srq_depth, cq_depth, read_depth }
+        Capabilities { queue_depth, srq_depth, cq_depth, read_depth, has_atomics: true }
     }
 
     fn locked_memory(&self) -> LockedMemory {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::{io, ptr, slice};
 
+use pinwire_engine::remote::Atomic;
 use rustix::io::Errno;
 
 use super::AfterHalt;
@@ -45,6 +46,17 @@ pub(super) enum Action {
         into: Segment,
         from: Segment,
     },
+    /// `bytes` is what `source`, or an inline segment, held when it was posted.
+    Write {
+        bytes: Vec<u8>,
+        source: Option<Segment>,
+        to: Segment,
+    },
+    Atomic {
+        old: Segment,
+        word: Segment,
+        change: Atomic,
+    },
 }
 
 /// # Safety
@@ -85,7 +97,8 @@ impl Pair {
     pub(super) fn segments_in_flight(&self) -> impl Iterator<Item = &Segment> {
         self.requests.iter().flat_map(|request| match &request.action {
             Action::Send { sources, .. } => &sources[..],
-            Action::Read { into, .. } => slice::from_ref(into),
+            Action::Read { into, .. } | Action::Atomic { old: into, .. } => slice::from_ref(into),
+            Action::Write { source, .. } => source.as_slice(),
         })
     }
 
@@ -93,11 +106,14 @@ impl Pair {
     pub(super) fn free_slots(&mut self, count: u64) {
         let slots = (count - self.freed) as usize;
         for request in self.requests.drain(..slots) {
-            if let Action::Send { bytes, sources, .. } = request.action {
-                // SAFETY: posted memory cannot be deregistered, and so is mapped.
-                let is_intact = sources.is_empty() || unsafe { gather(&sources) } == bytes;
-                rule(is_intact, "a send's memory changed before its completion was polled");
-            }
+            let (bytes, sources) = match &request.action {
+                Action::Send { bytes, sources, .. } => (bytes, &sources[..]),
+                Action::Write { bytes, source, .. } => (bytes, source.as_slice()),
+                Action::Read { .. } | Action::Atomic { .. } => continue,
+            };
+            // SAFETY: posted memory cannot be deregistered, and so is mapped.
+            let is_intact = sources.is_empty() || unsafe { gather(sources) } == *bytes;
+            rule(is_intact, "a request's memory changed before its completion was polled");
         }
         (self.freed, self.done) = (count, self.done - slots);
     }
@@ -133,6 +149,12 @@ impl World {
         }
         rule(pair.route.is_some(), "a request was posted before the connection was made");
         rule(pair.requests.len() < pair.shape.sends as usize, "a send queue overflowed");
+        let atomic = |old: &Segment, address: u64, key, change| {
+            self.check_segment(pair.host, old);
+            rule(old.len == 8 && address.is_multiple_of(8), "an atomic is for one aligned word");
+            rule(pair.route.is_some_and(|route| route.read_depth > 0), "atomics are not allowed");
+            Action::Atomic { old: *old, word: Segment { address, len: 8, key }, change }
+        };
         let action = match work {
             Work::Send { segments, immediate, is_inline } => {
                 let len: u32 = segments.iter().map(|segment| segment.len).sum();
@@ -153,6 +175,24 @@ impl World {
                 rule(into.len <= spec.max_message, "a read is longer than max_msg_sz");
                 rule(pair.route.is_some_and(|route| route.read_depth > 0), "reads are not allowed");
                 Action::Read { into: *into, from: Segment { address, len: into.len, key } }
+            }
+            Work::Write { from, address, key, is_inline } => {
+                rule((1..=spec.max_message).contains(&from.len), "a write is empty or too long");
+                rule(
+                    !is_inline || from.len <= pair.shape.inline,
+                    "a write is too long to go inline",
+                );
+                let source = (!is_inline).then_some(*from);
+                source.inspect(|segment| self.check_segment(pair.host, segment));
+                // SAFETY: the caller's promise.
+                let bytes = unsafe { contents(from) }.to_vec();
+                Action::Write { bytes, source, to: Segment { address, len: from.len, key } }
+            }
+            Work::Add { old, address, key, amount } => {
+                atomic(old, address, key, Atomic::Add(amount))
+            }
+            Work::Swap { old, address, key, current, new } => {
+                atomic(old, address, key, Atomic::Swap(current, new))
             }
         };
         let pair = self.pairs.get_mut(&queue).unwrap();

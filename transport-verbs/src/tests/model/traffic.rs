@@ -1,6 +1,7 @@
 //! Carries requests out.
 
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 
 use super::AfterHalt;
 use super::pair::{Action, contents};
@@ -80,8 +81,8 @@ impl World {
         let target =
             pair.route.map(|route| route.queue).filter(|it| self.pairs.contains_key(it))?;
         let len = match action {
-            Action::Send { bytes, .. } => bytes.len() as u32,
-            Action::Read { into, .. } => into.len,
+            Action::Send { bytes, .. } | Action::Write { bytes, .. } => bytes.len() as u32,
+            Action::Read { into, .. } | Action::Atomic { old: into, .. } => into.len,
         };
         if !self.has_path(queue, target, len) {
             return Some(Completion::UNANSWERED);
@@ -97,11 +98,33 @@ impl World {
                     len <= self.hosts[owner].spec.max_message,
                     "a read is too long for its target",
                 );
-                if self.covering(owner, &from).is_none_or(|it| it.access != Access::RemoteRead) {
+                if self.covering(owner, &from).is_none_or(|it| it.access == Access::Local) {
                     return Some(Completion::ACCESS_REFUSED);
                 }
                 // SAFETY: both are registered and equally long, and `into` is the device's.
                 unsafe { write(&into, contents(&from)) };
+                Some(Completion::SUCCESS)
+            }
+            Action::Write { to, .. } | Action::Atomic { word: to, .. }
+                if self
+                    .covering(self.pairs[&target].host, &to)
+                    .is_none_or(|it| it.access != Access::Window) =>
+            {
+                Some(Completion::ACCESS_REFUSED)
+            }
+            Action::Write { bytes, to, .. } => {
+                // SAFETY: it is registered for peers to write, and is as long as the bytes.
+                unsafe { write(&to, &bytes) };
+                Some(Completion::SUCCESS)
+            }
+            Action::Atomic { old, word, change } => {
+                // SAFETY: both are registered words, and `old` is the device's.
+                unsafe {
+                    let word = AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(
+                        word.address as usize,
+                    ));
+                    write(&old, &change.apply(word).to_ne_bytes());
+                }
                 Some(Completion::SUCCESS)
             }
         }

@@ -43,7 +43,7 @@ fn event_for(peer: PeerId, header: &Header, payload: &[u8]) -> Option<Event> {
             Some(Event::Arrived(peer, envelope, Carriage::Later(offer)))
         }
         Frame::Control(control) => Some(Event::Control(peer, control)),
-        Frame::TypeName { .. } => None,
+        Frame::TypeName { .. } | Frame::Remote(_) => None,
     }
 }
 

@@ -77,6 +77,7 @@ impl Rank {
     pub(super) fn finish_requests(&mut self) {
         self.requests.retain(|&(generation, request)| {
             let result = match request {
+                Op::Access(_) => unreachable!("none is started"),
                 Op::Send(id) => self.engine.finish_send(id).map(|(_, result)| result),
                 Op::Receive(id) => self.engine.finish_receive(id).map(|received| {
                     assert_eq!(received.span.len(), LENGTHS[3], "the buffer comes back");

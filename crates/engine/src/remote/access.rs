@@ -1,0 +1,144 @@
+//! The life of an access, from its start to its end.
+
+use std::mem;
+use std::task::Waker;
+
+use pinwire_memory::{Payload, RegionId};
+
+use super::serve::Duty;
+use super::{Access, AccessId, Verb, WindowKey};
+use crate::engine::Core;
+use crate::transport::Transport;
+use crate::{Departure, Engine, Fault, PeerId};
+
+/// Where an access goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    /// This rank's own part of the window, which it has not released.
+    pub window: RegionId,
+    /// Whose part to reach.
+    pub owner: PeerId,
+    /// How.
+    pub path: Path,
+    /// The first byte. The caller has checked that the access lies inside.
+    pub offset: usize,
+}
+
+/// How a peer's part of a window is reached.
+#[derive(Clone, Copy, Debug)]
+pub enum Path {
+    /// By the NIC, on the link to this peer: the owner, or this rank for its loopback.
+    Nic(PeerId, WindowKey),
+    /// By frames, which give the owner's name for its part.
+    Frames(RegionId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Pending {
+    pub(crate) site: Site,
+    pub(super) verb: Verb,
+    /// Empty while a NIC has it.
+    pub(super) data: Payload,
+    /// How many of its bytes frames have carried.
+    pub(super) carried: usize,
+    pub(crate) result: Option<Result<u64, Fault>>,
+    pub(crate) waker: Option<Waker>,
+    is_loan: bool,
+    /// Nobody will finish it, so it is removed when it ends.
+    is_abandoned: bool,
+}
+
+impl<T: Transport> Engine<T> {
+    /// Starts an access. `data` is as in [`Access::data`].
+    pub fn start_access(&mut self, site: Site, verb: Verb, data: Payload) -> AccessId {
+        let core = &mut self.core;
+        let (result, waker, is_loan) = (None, None, data.is_loan());
+        let pending =
+            Pending { site, verb, data, carried: 0, result, waker, is_loan, is_abandoned: false };
+        let id = AccessId(core.remote.accesses.insert(pending));
+        core.unfinished += 1;
+        core.hold_window(site.window);
+        match (core.reach(site.owner), site.path) {
+            (Err(fault), _) => core.end_access(id, Err(fault)),
+            (Ok(_), Path::Frames(window)) => core.assign(site.owner, Duty::Request(window, id)),
+            (Ok(owner), Path::Nic(link, key)) => {
+                owner.dealings.at_nic += 1;
+                core.reads += 1;
+                let data = mem::take(&mut core.remote.accesses[id.0].data);
+                let access = Access { id, verb, key, offset: site.offset, data };
+                if let Err(refused) = self.transport.access(link, access) {
+                    core.back_from_nic(refused, None);
+                }
+            }
+        }
+        self.pump();
+        id
+    }
+
+    /// The data, and an atomic's old value or a fault, if the access has ended. Its id is then spent.
+    pub fn finish_access(&mut self, id: AccessId) -> Option<(Payload, Result<u64, Fault>)> {
+        let result = self.core.remote.accesses[id.0].result.take()?;
+        Some((self.core.remote.accesses.remove(id.0).data, result))
+    }
+
+    /// Lets an access go on with nobody to finish it, and spends its id. While it has a loan,
+    /// nothing changes and this returns `false`: poll, and try again.
+    pub fn abandon_access(&mut self, id: AccessId) -> bool {
+        if self.finish_access(id).is_some() {
+            return true;
+        }
+        let pending = &mut self.core.remote.accesses[id.0];
+        if pending.is_loan {
+            return false;
+        }
+        pending.is_abandoned = true;
+        let waker = pending.waker.take();
+        self.core.wake(waker);
+        true
+    }
+}
+
+impl Core {
+    /// See [`Sink::access_ended`](crate::transport::Sink::access_ended).
+    pub(crate) fn back_from_nic(&mut self, access: Access, outcome: Option<u64>) {
+        let pending = &mut self.remote.accesses[access.id.0];
+        pending.data = access.data;
+        let id = pending.site.owner;
+        let owner = self.peers.entry(id);
+        // A link that closed has forgotten its count.
+        owner.dealings.at_nic = owner.dealings.at_nic.saturating_sub(1);
+        self.reads -= 1;
+        let result = outcome.ok_or_else(|| {
+            let failed = || Departure::Failed("the RDMA link to its window has failed".into());
+            Fault::Gone(id, owner.departure.clone().unwrap_or_else(failed))
+        });
+        self.end_access(access.id, result);
+        if self.is_leaving_peer(id) {
+            self.list_output(id);
+        }
+    }
+
+    /// The access must be in none of its owner's lists.
+    pub(super) fn end_access(&mut self, id: AccessId, result: Result<u64, Fault>) {
+        let pending = &mut self.remote.accesses[id.0];
+        let (window, waker) = (pending.site.window, pending.waker.take());
+        pending.result = Some(result);
+        if pending.is_abandoned {
+            self.remote.accesses.remove(id.0);
+        }
+        self.note_end(waker);
+        self.let_go_of_window(window);
+    }
+
+    /// Fails the accesses that wait for a peer that has gone, and stops keeping windows for it.
+    pub(crate) fn end_dealings(&mut self, id: PeerId, fault: &Fault) {
+        let dealings = &mut self.peers.entry(id).dealings;
+        let unsent = mem::take(&mut dealings.duties).into_iter().filter_map(Duty::access);
+        for access in mem::take(&mut dealings.unanswered).into_iter().chain(unsent) {
+            self.end_access(access, Err(fault.clone()));
+        }
+        for window in self.remote.windows.keys().copied().collect::<Vec<_>>() {
+            self.take_release(id, window);
+        }
+    }
+}

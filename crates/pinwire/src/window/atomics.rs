@@ -1,0 +1,62 @@
+//! Atomics on a window of `u64`.
+
+use pinwire_engine::remote::Atomic;
+
+use super::Window;
+use super::route::Route;
+use crate::{Request, Result};
+
+/// These are atomic with each other, whichever ranks and transports they come from. A put to the
+/// same word at the same time may be lost.
+impl Window<u64> {
+    /// Adds to one of `rank`'s elements, wrapping around, and returns its old value.
+    #[inline]
+    pub fn fetch_add(&self, rank: usize, index: usize, amount: u64) -> Result<u64> {
+        self.start_fetch_add(rank, index, amount).wait()
+    }
+
+    /// Stores `new` in one of `rank`'s elements if it holds `current`. Either way it returns the old
+    /// value, which equals `current` if `new` was stored.
+    #[inline]
+    pub fn compare_and_swap(
+        &self,
+        rank: usize,
+        index: usize,
+        current: u64,
+        new: u64,
+    ) -> Result<u64> {
+        self.start_compare_and_swap(rank, index, current, new).wait()
+    }
+
+    /// Starts to [`fetch_add`](Self::fetch_add).
+    #[inline]
+    pub fn start_fetch_add(&self, rank: usize, index: usize, amount: u64) -> Request<u64> {
+        self.start_atomic(rank, index, Atomic::Add(amount))
+    }
+
+    /// Starts to [`compare_and_swap`](Self::compare_and_swap).
+    #[inline]
+    pub fn start_compare_and_swap(
+        &self,
+        rank: usize,
+        index: usize,
+        current: u64,
+        new: u64,
+    ) -> Request<u64> {
+        self.start_atomic(rank, index, Atomic::Swap(current, new))
+    }
+
+    #[inline]
+    fn start_atomic(&self, rank: usize, index: usize, atomic: Atomic) -> Request<u64> {
+        let (part, offset) = match self.locate(rank, index, 1) {
+            Ok(found) => found,
+            Err(error) => return Request::failed(error),
+        };
+        match &part.atomics {
+            Route::Cpu(words) => Request::fetched(atomic.apply(&words.words()[index])),
+            Route::Engine(path) => {
+                Request::atomic(&self.group, self.site(part, *path, offset), atomic)
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Memory that every rank of a group can read and write.
+
+mod atomics;
+mod copies;
+mod open;
+mod route;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, fence};
+
+use pinwire_engine::remote::Verb;
+use pinwire_engine::{Departure, Departures, Fault, Patience, Step};
+use pinwire_memory::{Payload, RegionId};
+
+use self::route::{Part, Route};
+use crate::request::give_nothing;
+use crate::{Group, Plain, Request, Result, wait_all};
+
+/// An array of `T` on each rank, which any rank can get and put while its owner does other things.
+/// [`Group::window`] makes one, and any thread may use it.
+///
+/// ```
+/// # pinwire::local(2, |world| {
+/// let window = world.window::<u64>(world.size())?;
+/// window.put(0, world.rank(), &[7])?;
+/// window.sync()?;
+/// let mut all = [0; 2];
+/// window.get(0, 0, &mut all)?;
+/// assert_eq!(all, [7, 7]);
+/// window.close()
+/// # }).unwrap().into_iter().for_each(Result::unwrap);
+/// ```
+///
+/// There is no reference into a window, even for its owner, because other ranks may write it at any
+/// time. The CPU copies it in atomic 8-byte words, so a larger value may **tear** if a get or a put
+/// races with a put.
+///
+/// An access that has ended takes effect before any that this rank starts later on the same rank's
+/// part. Other ranks are sure to see a put only after a [`flush`](Self::flush). Accesses that are in
+/// flight together take effect in any order.
+pub struct Window<T> {
+    group: Group,
+    /// The engine's name for this rank's part.
+    id: RegionId,
+    /// By rank.
+    parts: Box<[Part]>,
+    departures: Departures,
+    element: PhantomData<T>,
+}
+
+impl<T: Plain> Window<T> {
+    /// How many elements `rank` has.
+    pub fn len_at(&self, rank: usize) -> Result<usize> {
+        self.part(rank).map(|part| part.len)
+    }
+
+    /// Waits until every access that this rank has started on `rank`'s part has taken effect there,
+    /// even one whose request was dropped.
+    pub fn flush(&self, rank: usize) -> Result<()> {
+        self.start_flush(self.part(rank)?).into_iter().flatten().try_for_each(Request::wait)
+    }
+
+    /// Flushes every part, and returns once every rank has done so. All ranks call it, as they do
+    /// the group's other collectives.
+    pub fn sync(&self) -> Result<()> {
+        let flushes = self.parts.iter().flat_map(|part| self.start_flush(part)).flatten();
+        let flushed = wait_all(flushes.collect::<Vec<_>>());
+        // The other ranks wait for this one whether or not its flush failed.
+        flushed.and(self.group.barrier())
+    }
+
+    /// Returns once every rank has closed or dropped the window and all their accesses have ended.
+    /// This rank's part is then unmapped and its key is void. It is an error if a rank has died.
+    ///
+    /// A drop does the same without waiting: the part stays open to the others until they are done,
+    /// or until this process leaves.
+    pub fn close(self) -> Result<()> {
+        let (group, id) = (self.group.clone(), self.id);
+        let peers: Vec<_> = self.parts.iter().map(|part| part.owner).collect();
+        drop(self);
+        let report = || {
+            if let Some(peer) = group.driver().with(|engine| engine.window_user(id)) {
+                group.report_wait(format_args!("rank {} to close a window", group.rank_of(peer)));
+            }
+        };
+        let loss = group.driver().wait(&mut Patience::new(None), &report, |engine, _| {
+            if engine.window_user(id).is_some() {
+                return Step::Pending(engine.poll() || engine.window_user(id).is_none());
+            }
+            Step::Ready(peers.iter().find_map(|&peer| {
+                let departure = engine.departure(peer).filter(|how| **how != Departure::Left)?;
+                Some(Fault::Gone(peer, departure.clone()))
+            }))
+        });
+        loss.flatten().map_or(Ok(()), |fault| Err(group.explain(fault)))
+    }
+
+    /// An empty get follows all that went before it on its route.
+    fn start_flush(&self, part: &Part) -> [Option<Request<()>>; 2] {
+        let flush = |route: &Route| match route {
+            Route::Cpu(_) => {
+                // SeqCst: pairs with other ranks' flushes and atomics, as a NIC's round trip would.
+                fence(Ordering::SeqCst);
+                self.check_presence(part).err().map(Request::failed)
+            }
+            Route::Engine(path) => {
+                let site = self.site(part, *path, 0);
+                Some(Request::copy(
+                    &self.group,
+                    site,
+                    Verb::Get,
+                    Payload::default(),
+                    give_nothing(),
+                ))
+            }
+        };
+        let has_two_routes = !part.atomics.is_same_kind(&part.copies);
+        [flush(&part.copies), has_two_routes.then(|| flush(&part.atomics)).flatten()]
+    }
+}
+
+impl<T> Drop for Window<T> {
+    fn drop(&mut self) {
+        self.group.driver().with(|engine| engine.release_window(self.id));
+    }
+}
+
+/// Shows the route to each rank's part.
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Window").field(&self.parts).finish()
+    }
+}

@@ -1,0 +1,164 @@
+//! Makes a window, and fixes the route to each of its parts.
+
+use std::any::type_name;
+use std::io;
+use std::marker::PhantomData;
+
+use pinwire_engine::PeerId;
+use pinwire_engine::remote::{Path, Pinned, WindowKey};
+use pinwire_engine::transport::Transport as _;
+use pinwire_memory::{RegionId, Words};
+use serde::{Deserialize, Serialize};
+
+use super::Window;
+use super::route::{Part, Route};
+use crate::startup::Fabric;
+use crate::{Error, ErrorKind, Group, Plain, Result, Transport};
+
+/// What each rank tells the others about its part.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    fingerprint: u64,
+    element: String,
+    len: usize,
+    /// The part's region, or why there is none.
+    region: Result<u64, String>,
+    key: Option<WindowKey>,
+    /// The NIC that has the part registered, if it can do atomics.
+    atomic_nic: Option<String>,
+}
+
+impl Group {
+    /// Makes a [`Window`], in which this rank has `len` zeroed elements. All ranks call it with the
+    /// same `T` and any `len`. It connects to every rank.
+    pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
+        // A rank that is gone fails the gathering below, on all ranks alike.
+        _ = self.connect_all();
+        let peers = (0..self.size()).map(|rank| self.peer(rank)).collect::<Result<Vec<_>>>()?;
+        let bytes = len.checked_mul(T::INFO.size).ok_or(io::ErrorKind::OutOfMemory.into());
+        let words = bytes.and_then(Words::create);
+        let pin = words.as_ref().ok().and_then(|words| self.offer(words, &peers));
+        let has_atomics = pin.as_ref().is_some_and(|pin| pin.has_atomics);
+        let card = Card {
+            fingerprint: T::FINGERPRINT.0,
+            element: type_name::<T>().into(),
+            len,
+            region: words.as_ref().map(|words| words.region().id().0).map_err(io::Error::to_string),
+            key: pin.as_ref().map(|pin| pin.key),
+            atomic_nic: self.device().filter(|_| has_atomics).map(str::to_owned),
+        };
+        let cards = self
+            .all_gather_value(&card)
+            .and_then(|cards| self.check_cards(&cards).map(|regions| (cards, regions)));
+        let (cards, regions) = cards.inspect_err(|_| words.iter().for_each(Words::retire))?;
+        let words = words.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause))?;
+
+        let (id, me) = (words.region().id(), self.rank());
+        let (parts, by_nic, departures) = self.driver().with(|engine| {
+            let fabric = engine.transport();
+            let part = |rank| {
+                let mapped = (rank == me).then(|| words.clone());
+                find_part(fabric, peers[rank], regions[rank], &cards[rank], mapped)
+            };
+            let parts: Box<[_]> = (0..self.size()).map(part).collect();
+            let mut pins = Vec::from_iter(pin);
+            let may_use_nic = T::FINGERPRINT == u64::FINGERPRINT
+                && cards.iter().all(|card| card.atomic_nic.is_some());
+            let by_nic = may_use_nic.then(|| nic_routes(fabric, me, &parts, &cards, &mut pins));
+            let is_served = parts.iter().any(|part| matches!(part.copies, Route::Engine(_)));
+            let mut others: Vec<_> = peers.iter().copied().zip(regions).collect();
+            others.remove(me);
+            engine.open_window(words, others, pins, is_served);
+            (parts, by_nic.flatten(), engine.departures())
+        });
+        let mut window =
+            Window { group: self.clone(), id, parts, departures, element: PhantomData };
+
+        // A NIC's atomics are not atomic with the CPU's, so all ranks use the NIC or none does. This
+        // round also keeps every access back until every part is open.
+        let is_unanimous = !self.all_gather_value(&by_nic.is_some())?.contains(&false);
+        for (part, path) in
+            window.parts.iter_mut().zip(by_nic.filter(|_| is_unanimous).into_iter().flatten())
+        {
+            part.atomics = Route::Engine(path);
+        }
+        tracing::debug!(rank = me, ?window, "opened a window");
+        Ok(window)
+    }
+
+    /// Shares this rank's part with those on its host, and registers it if any comes by verbs.
+    fn offer(&self, words: &Words, peers: &[PeerId]) -> Option<Pinned> {
+        let me = peers[self.rank()];
+        self.driver().with(|engine| {
+            let fabric = engine.transport();
+            let others = peers.iter().filter(|&&peer| peer != me);
+            others.for_each(|&peer| fabric.share_window(peer, words));
+            let by_verbs = |&peer: &PeerId| fabric.transport_to(peer) == Some(Transport::Verbs);
+            peers.iter().any(by_verbs).then(|| fabric.pin_window(words))?
+        })
+    }
+
+    /// Every rank's region, or an error that every rank has too.
+    fn check_cards(&self, cards: &[Card]) -> Result<Vec<RegionId>> {
+        let (me, ours) = (self.rank(), &cards[self.rank()]);
+        let check = |(rank, Card { element, len, region, fingerprint, .. }): (usize, &Card)| {
+            if *fingerprint != ours.fingerprint {
+                let text = format_args!(
+                    "rank {me} makes a window of {}, but rank {rank} one of {element}; give every \
+                     rank the same type",
+                    ours.element
+                );
+                return Err(Error::new(ErrorKind::WrongType, text).about(rank));
+            }
+            region.as_ref().copied().map(RegionId).map_err(|cause| {
+                let text =
+                    format_args!("rank {rank} cannot make a window of {len} × {element}: {cause}");
+                Error::new(ErrorKind::OutOfMemory, text).about(rank)
+            })
+        };
+        cards.iter().enumerate().map(check).collect()
+    }
+}
+
+/// The best route for copies, and the route for atomics when the owner's host does them by CPU.
+fn find_part(
+    fabric: &mut Fabric,
+    owner: PeerId,
+    region: RegionId,
+    card: &Card,
+    own: Option<Words>,
+) -> Part {
+    let frames = Route::Engine(Path::Frames(region));
+    let (copies, atomics) = match (own.or_else(|| fabric.map_window(owner, region)), card.key) {
+        (Some(words), _) => (Route::Cpu(words.clone()), Route::Cpu(words)),
+        (None, Some(key)) if fabric.can_access(owner) => {
+            (Route::Engine(Path::Nic(owner, key)), frames)
+        }
+        (None, _) => (frames.clone(), frames),
+    };
+    Part { owner, len: card.len, copies, atomics }
+}
+
+/// A way to each part through its owner's NIC. For parts on this host, that is a loopback.
+fn nic_routes(
+    fabric: &mut Fabric,
+    me: usize,
+    parts: &[Part],
+    cards: &[Card],
+    pins: &mut Vec<Pinned>,
+) -> Option<Vec<Path>> {
+    let loopback = parts[me].owner;
+    fabric.loop_back(loopback);
+    fabric.can_access(loopback).then_some(())?;
+    let route = |(part, card): (&Part, &Card)| match &part.copies {
+        Route::Engine(path @ Path::Nic(..)) => Some(*path),
+        Route::Cpu(_) if part.owner == loopback => Some(Path::Nic(loopback, card.key?)),
+        // The owner's key is void outside its own process, so the mapping gets another.
+        Route::Cpu(words) if card.atomic_nic == cards[me].atomic_nic => {
+            pins.push(fabric.pin_window(words)?);
+            pins.last().map(|pin| Path::Nic(loopback, pin.key))
+        }
+        _ => None,
+    };
+    parts.iter().zip(cards).map(route).collect()
+}

@@ -1,0 +1,76 @@
+//! Windows: their registrations, the loopback link, and the start of each access.
+
+use std::mem;
+use std::os::unix::net::UnixDatagram;
+
+use pinwire_engine::remote::{Access, Pinned};
+use pinwire_engine::transport::PeerId;
+use pinwire_memory::Words;
+
+use super::Rdma;
+use super::link::Link;
+use crate::device::{self, Device};
+use crate::error::Error;
+use crate::regions;
+use crate::wire::PAYLOAD;
+
+impl<D: Device> Rdma<D> {
+    pub(super) fn register_window(&mut self, words: &Words) -> Option<Pinned> {
+        let (device, region) = (&self.resources.device, words.region());
+        self.regions.release_retired();
+        let (registration, keys) = regions::register(device, region, device::Access::Window)
+            .inspect_err(|why| {
+                regions::warn("a window will need its owner's CPU", region, why);
+            })
+            .ok()?;
+        Some(Pinned {
+            key: [region.base().as_ptr().expose_provenance() as u64, keys.remote.into()],
+            has_atomics: device.capabilities().has_atomics,
+            registration: Box::new(registration),
+        })
+    }
+
+    pub(super) fn make_loopback(&mut self, me: PeerId) -> Result<(), Error> {
+        if self.links.get(me).is_some() {
+            return Ok(());
+        }
+        // A link ends when its socket does, and this one never will.
+        let socket = UnixDatagram::unbound().map_err(|cause| Error::call("socket", cause))?;
+        let (pair, terms) = self.handshaker.loopback()?;
+        let mut link = Link::new(me, pair, self.resources.sizes.sends, terms, socket.into());
+        link.is_loopback = true;
+        self.links.insert(link);
+        Ok(())
+    }
+
+    pub(super) fn start_access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
+        let Some(link) = self.links.open(peer).filter(|link| link.outbox.can_read()) else {
+            return Err(access);
+        };
+        // What fits one chunk is not worth registering a region for.
+        let place = access.data.place().filter(|_| access.data.len() > PAYLOAD);
+        let keys = place.and_then(|place| self.regions.keys(&self.resources.device, place.region));
+        link.accesses.queue(access, keys.map(|keys| keys.local));
+        self.post_accesses(peer);
+        Ok(())
+    }
+
+    /// Goes on with the accesses that waited, since slots or chunks may have come free.
+    #[inline]
+    pub(super) fn resume_accesses(&mut self) {
+        if !self.waiting_to_access.is_empty() {
+            for peer in mem::take(&mut self.waiting_to_access) {
+                self.post_accesses(peer);
+            }
+        }
+    }
+
+    fn post_accesses(&mut self, peer: PeerId) {
+        let Some(link) = self.links.open(peer) else { return };
+        if let Err(cause) = link.accesses.post(&mut link.outbox, &link.pair.qp, &mut self.chunks) {
+            self.fail(peer, cause);
+        } else if link.accesses.is_waiting() && !self.waiting_to_access.contains(&peer) {
+            self.waiting_to_access.push(peer);
+        }
+    }
+}
