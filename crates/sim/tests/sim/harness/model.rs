@@ -5,6 +5,7 @@
 //! - A receive can be cancelled until it is matched. Dropping it puts its message back in its place.
 //! - A receive whose message is withdrawn waits again, in its place.
 //! - Waiting for a rank that has gone is an error. Receives from any rank report each loss once.
+//! - Dropping such a receive unseen puts its loss back.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -60,6 +61,8 @@ pub(super) struct Model {
     pub(super) waiting: BTreeSet<Turn>,
     pub(super) is_leaving: bool,
     pub(super) departed: BTreeSet<PeerId>,
+    /// Those of `departed` that said no goodbye.
+    lost: BTreeSet<PeerId>,
     receives: Vec<Receive>,
     /// The other ranks, who are in every group.
     others: BTreeSet<PeerId>,
@@ -123,7 +126,7 @@ impl Model {
     }
 
     pub(super) fn abandon(&mut self, receive: Turn) {
-        let (outcome, Receive { target, stage, .. }) =
+        let (outcome, Receive { filter, target, stage, .. }) =
             (self.outcome(receive), self.receives[receive]);
         self.receives[receive].stage = Stage::Ended(Outcome::Cancelled);
         match (stage, outcome) {
@@ -133,6 +136,12 @@ impl Model {
             }
             (_, Some(Outcome::Message(message))) if matches!(target, Target::Claim) => {
                 self.offer(message)
+            }
+            (_, Some(Outcome::Gone(peer))) if self.lost.contains(&peer) => {
+                if let Some(Filter { context, source: None, .. }) = filter {
+                    self.unreported.entry(context.0).or_default().push_front(peer);
+                    self.fail_the_hopeless();
+                }
             }
             _ => {}
         }
@@ -168,6 +177,7 @@ impl Model {
         if !self.departed.insert(peer) {
             return;
         }
+        self.lost.extend(is_loss.then_some(peer));
         if is_loss && self.others.contains(&peer) {
             self.unreported.values_mut().for_each(|losses| losses.push_back(peer));
         }
