@@ -114,3 +114,28 @@ fn a_scan_doubles_its_reach_at_each_step() {
     let messages = N * LOG - (N - 1);
     assert_eq!(flat(SMALL, Kind::Scan, 1), after_round(LOG, messages, messages));
 }
+
+/// The messages and bytes that a call sends beyond a barrier's.
+fn beyond_round(hosts: Hosts, case: Case) -> (usize, usize) {
+    let barrier = Case::new(Kind::Barrier, case.size, 0);
+    let [round, whole] = [barrier, case].map(|case| measure(hosts, SMALL, case, |_, _| true));
+    // An all-reduce has one more byte in each message of its round.
+    let flags = if case.kind == Kind::AllReduce { round.messages } else { 0 };
+    (whole.messages - round.messages, whole.bytes - round.bytes - flags)
+}
+
+/// These send n² messages, so the group is smaller.
+#[test]
+fn rings_chains_and_pairwise_exchanges_send_each_part_once_a_lap() {
+    let (n, part, block) = (49, SMALL.ring_part / ITEM, SMALL.block / ITEM);
+    let cost = |hosts, kind, len| beyond_round(hosts, Case::new(kind, n, len));
+    let laps = |laps: usize| (laps * n * (n - 1), laps * n * (n - 1) * part * ITEM);
+    assert_eq!(cost(Hosts::Each, Kind::AllGather, part), laps(1));
+    assert_eq!(cost(Hosts::Each, Kind::AllToAll, part), laps(1));
+    assert_eq!(cost(Hosts::Each, Kind::AllReduce, n * part), laps(2));
+    assert_eq!(cost(Hosts::One, Kind::AllReduce, n * part), laps(2));
+
+    let chain = (n * (n - 1), n * (n - 1) * block * ITEM);
+    assert_eq!(cost(Hosts::Each, Kind::Broadcast, n * block), chain);
+    assert_eq!(cost(Hosts::Each, Kind::Scan, n * block), chain);
+}
