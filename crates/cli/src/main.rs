@@ -4,6 +4,7 @@
 
 mod bench;
 mod cast;
+mod doctor;
 mod launch;
 mod report;
 mod run;
@@ -29,6 +30,8 @@ enum Command {
     Bench(bench::Args),
     /// Copy a file from rank 0 to every other rank
     Cast(cast::Args),
+    /// Check this host, and under a launcher the paths between ranks
+    Doctor(doctor::Args),
     /// Run a command where there is a soft-RoCE (rxe) device
     SoftRoce(soft_roce::Args),
     #[command(name = launch::supervisor::SUBCOMMAND, hide = true)]
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Cast(args) => cast::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::SoftRoce(args) => soft_roce::main(args),
         Command::Supervise(args) => launch::supervisor::main(args),
         Command::GuestAgent => soft_roce::agent::main(),

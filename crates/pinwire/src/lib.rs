@@ -21,6 +21,7 @@
 mod buffer;
 mod claim;
 mod collective;
+mod counters;
 mod error;
 mod exchange;
 mod explain;
@@ -38,6 +39,7 @@ mod window;
 pub use buffer::{Buffer, BufferMut};
 pub use claim::Claim;
 pub use collective::{BitAnd, BitOr, BitXor, InPlace, Max, Min, Operator, Product, Sum};
+pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::Exchange;
 pub use group::Group;

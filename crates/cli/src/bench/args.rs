@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// How many ranks to start [default: 2, or those of the launcher]
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) ranks: Option<u32>,
+    /// Wait for a second host, and print the command to run there
+    #[arg(long, conflicts_with = "ranks")]
+    pub(super) listen: bool,
     /// The transport between ranks [default: PINWIRE_TRANSPORT, or else auto]
     #[arg(long, ignore_case = true)]
     pub(super) transport: Option<Transport>,

@@ -1,13 +1,15 @@
 //! `pinwire bench`: runs a microbenchmark, as one of its ranks or as their launcher.
 
 mod args;
+mod listen;
 mod progress;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use pinwire::Builder;
 use pinwire_bootstrap::{Environment, Launcher, Settings};
 
 pub(crate) use self::args::Args;
@@ -20,16 +22,27 @@ pub(crate) fn main(args: Args) -> Result<u8> {
     let environment = Environment::current();
     let settings = Settings::read(&Default::default(), &environment)?;
     match Launcher::detect(&settings, &environment)? {
+        Launcher::None if args.listen => {
+            check(&args, 2)?;
+            be_a_rank(&args, listen::invite(&args, &settings)?).map(|()| 0)
+        }
         Launcher::None => start_ranks(&args),
-        _ => be_a_rank(&args).map(|()| 0),
+        launcher if args.listen => {
+            bail!("this is already a rank of a job ({launcher}); leave --listen out")
+        }
+        _ => be_a_rank(&args, Builder::new()).map(|()| 0),
     }
+}
+
+/// One clear error from here is better than one from every rank.
+fn check(args: &Args, ranks: u32) -> Result<()> {
+    args.plan().check(ranks as usize)?;
+    args.plot.as_deref().map_or(Ok(()), check_writable)
 }
 
 fn start_ranks(args: &Args) -> Result<u8> {
     let ranks = args.ranks.unwrap_or(DEFAULT_RANKS);
-    // One clear error from here is better than one from every rank.
-    args.plan().check(ranks as usize)?;
-    args.plot.as_deref().map(check_writable).transpose()?;
+    check(args, ranks)?;
     let mut command: Vec<_> = std::env::args_os().collect();
     // The ranks' parent is this program too.
     command[0] = "/proc/self/exe".into();
@@ -39,8 +52,7 @@ fn start_ranks(args: &Args) -> Result<u8> {
     launch::run(&Job::on_this_host(command, ranks)?)
 }
 
-fn be_a_rank(args: &Args) -> Result<()> {
-    let mut builder = pinwire::Builder::new();
+fn be_a_rank(args: &Args, mut builder: Builder) -> Result<()> {
     if let Some(transport) = args.transport {
         builder = builder.transport(transport.choice());
     }

@@ -18,7 +18,7 @@ use pinwire_os::process::{ChildSetup, Signals};
 use rustix::process::{Pid, Signal, kill_process};
 
 use self::descendants::Descendants;
-pub(crate) use self::job::{Job, Plan};
+pub(crate) use self::job::{Job, Plan, random_hex};
 use crate::report;
 
 const FORWARDED: [Signal; 6] =

@@ -4,6 +4,10 @@
 mod bad_network;
 mod bench;
 mod cast;
+mod cluster;
+mod doctor;
 mod harness;
+#[cfg(feature = "verbs")]
+mod outside;
 mod run;
 mod soft_roce;

@@ -4,6 +4,7 @@
 //! default. `scripts/test` installs what they need and runs them.
 
 mod cluster;
+mod counters;
 mod failures;
 mod harness;
 mod processes;

@@ -35,6 +35,23 @@ fn sixty_four_processes_complete_an_all_to_all() {
 }
 
 #[test]
+fn two_hundred_and_fifty_six_processes_complete_the_collective_all_to_all() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        let me = world.rank() as u32;
+        let outgoing: Vec<_> = (0..256).map(|peer| me << 8 | peer).collect();
+        let mut incoming = [0; 256];
+        world.all_to_all(&outgoing, &mut incoming)?;
+        assert!(incoming.into_iter().eq((0..256).map(|peer| peer << 8 | me)));
+        println!("all arrived");
+        world.close()
+    });
+    for mut process in program.job(256, "") {
+        assert!(process.succeeds().contains("all arrived"));
+    }
+}
+
+#[test]
 fn an_exit_with_no_drop_delivers_its_sends_and_says_goodbye() {
     let program = Program::new(|| {
         static WORLD: OnceLock<pinwire::Group> = OnceLock::new();

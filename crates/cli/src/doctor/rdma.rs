@@ -1,0 +1,59 @@
+//! This host's RDMA ports, and the one that a rank would choose.
+
+use pinwire_bootstrap::Settings;
+use pinwire_transport_verbs::{self as verbs, DeviceInfo, Options, PortInfo};
+
+use super::findings::{Findings, Gid, Port};
+
+const CHECK_THE_PORT: &str = "check `rdma link`, that the device's provider is installed \
+    (ibverbs-providers), that /dev/infiniband can be opened, PINWIRE_DEVICE and PINWIRE_GID_INDEX";
+const RAISE_THE_LIMIT: &str = "use `ulimit -l unlimited`, `LimitMEMLOCK=infinity` in a systemd \
+    unit, or `--ulimit memlock=-1` for a container";
+
+pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
+    let devices = verbs::devices().unwrap_or_else(|error| {
+        findings.warn(error, "to use RDMA, load the device's driver and ib_uverbs");
+        Vec::new()
+    });
+    for device in &devices {
+        match &device.ports {
+            Ok(ports) => findings.ports.extend(ports.iter().map(|port| describe(device, port))),
+            Err(reason) => findings.warn(format!("{}: {reason}", device.name), CHECK_THE_PORT),
+        }
+    }
+    let device = match settings.device.as_deref().map(str::parse).transpose() {
+        Ok(device) => device,
+        Err(error) => return findings.fault(error, "correct or unset PINWIRE_DEVICE"),
+    };
+    match verbs::choose(&devices, &Options { device, gid_index: settings.gid_index }, None) {
+        Ok(usable) => {
+            findings.chosen_port = usable.first().map(ToString::to_string);
+            if let Some(limit) = verbs::locked_memory().limit {
+                let kib = limit >> 10;
+                let problem =
+                    format!("locked memory is limited to {kib} KiB; past it, verbs copies");
+                findings.warn(problem, RAISE_THE_LIMIT);
+            }
+        }
+        Err(error) if settings.device.is_some() => findings.fault(error, CHECK_THE_PORT),
+        Err(_) if devices.is_empty() => {}
+        Err(error) => findings.warn(error, CHECK_THE_PORT),
+    }
+}
+
+fn describe(device: &DeviceInfo, port: &PortInfo) -> Port {
+    let gid = |gid: &verbs::Gid| Gid {
+        index: gid.index,
+        address: gid.address.to_canonical(),
+        kind: gid.kind.to_string(),
+    };
+    Port {
+        device: device.name.clone(),
+        number: port.number,
+        is_active: port.is_active,
+        link_layer: port.link_layer.to_string(),
+        mtu: port.mtu,
+        gigabits: port.gigabits,
+        gids: port.gids.iter().map(gid).collect(),
+    }
+}

@@ -1,0 +1,85 @@
+//! `pinwire doctor`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// One for each process, in the order of their ranks.
+#[track_caller]
+pub(crate) fn findings(command: &mut Command, status: i32) -> Vec<Value> {
+    let finished = finish(command).exited(status);
+    let parse = |line| serde_json::from_str(line).unwrap();
+    let mut all: Vec<Value> = finished.sorted_lines().into_iter().map(parse).collect();
+    all.sort_by_key(|one| one["rank"].as_u64());
+    all
+}
+
+#[test]
+fn a_sound_host_has_no_faults_and_chooses_shared_memory() {
+    let found = findings(&mut pinwire("doctor --json"), 0).remove(0);
+    assert_eq!((&found["version"], &found["launcher"]), (&json!(1), &json!("none")));
+    assert_eq!((&found["same_host"], &found["faults"]), (&json!("shm"), &json!([])));
+    let tcp = json!({"transport": "tcp", "works": true});
+    assert!(found["loopback"].as_array().unwrap().contains(&tcp), "{found}");
+    let text = finish(&mut pinwire("doctor")).exited(0);
+    assert!(text.sorted_lines().contains(&"loopback       shm works"));
+}
+
+#[test]
+fn each_mistake_is_a_fault_with_a_remedy_and_the_host_is_still_described() {
+    for (name, value, cause) in [
+        ("PINWIRE_TRANSPROT", "tcp", "PINWIRE_TRANSPORT"),
+        ("PINWIRE_BUDGET", "lots", "PINWIRE_BUDGET"),
+        ("OMPI_COMM_WORLD_SIZE", "4", "OMPI_COMM_WORLD_SIZE"),
+        ("PINWIRE_TRANSPORT", "verbs", "verbs fails on this host"),
+    ] {
+        let mut command = pinwire("doctor --json");
+        let found = findings(command.env("PINWIRE_DEVICE", "absent").env(name, value), 1).remove(0);
+        let explains = |fault: &Value| {
+            fault["problem"].as_str().unwrap().contains(cause) && fault["remedy"].is_string()
+        };
+        assert!(found["faults"].as_array().unwrap().iter().any(explains), "{found}");
+        assert!(found["interfaces"].to_string().contains("127.0.0.1"), "{found}");
+    }
+}
+
+#[test]
+fn under_a_launcher_every_rank_tests_its_path_to_every_other() {
+    let mut command = pinwire("run -n 3 --transport tcp --");
+    let found = findings(command.args([PINWIRE, "doctor", "--json"]), 0);
+    let path = |rank: usize| json!({"rank": rank, "transport": "tcp"});
+    let expected = [[1, 2], [0, 2], [0, 1]].map(|others| json!(others.map(path)));
+    assert_eq!(found.iter().map(|one| one["paths"].clone()).collect::<Vec<_>>(), expected);
+}
+
+#[cfg(feature = "verbs")]
+#[test]
+#[ignore = "boots guests"]
+fn guests_show_their_device_and_reach_each_other_through_it() {
+    let mut command = pinwire("soft-roce --hosts 2 --");
+    let found = findings(command.args([PINWIRE, "doctor", "--json"]), 0).remove(0);
+    let port = &found["ports"][0];
+    assert_eq!((&port["device"], &port["mtu"]), (&json!("rxe0"), &json!(4096)));
+    assert_eq!(port["gids"][1]["address"], "198.18.0.1");
+    assert_eq!(found["other_hosts"], "verbs");
+    assert_eq!(found["paths"], json!([{"rank": 1, "transport": "verbs"}]));
+}
+
+#[cfg(feature = "verbs")]
+#[test]
+#[ignore = "boots guests"]
+fn guests_run_four_ordinary_ranks_in_8_mib_of_locked_memory_and_explain_64_kib() {
+    let script = r#"
+        cp "$0" /tmp/pinwire && cd /tmp
+        limited() {
+            prlimit --memlock="$1" setpriv --reuid 1000 --regid 1000 --clear-groups \
+                ./pinwire bench alltoall -n 4 --sizes 8,256K --time 1ms --json
+        }
+        limited 8388608 && ! limited 65536"#;
+    let finished = finish(shell("soft-roce", script).arg(PINWIRE)).exited(0);
+    let finished = finished.said("limit is 64 KiB").said("at least").said("ulimit -l");
+    let report: Value = serde_json::from_slice(&finished.stdout).unwrap();
+    assert_eq!((&report["ranks"], &report["links"][0]["transport"]), (&json!(4), &json!("verbs")));
+}
