@@ -1,6 +1,6 @@
 //! What the members of a revoked group say to each other.
 
-/// One frame of an [`Agreement`](super::agreement::Agreement). A word that carries a plan gives its
+/// One frame of the survivors' agreement. A word that carries a plan gives its
 /// count of completed collectives, and follows one `Missing` for each rank that it leaves out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Word {
