@@ -22,12 +22,12 @@ pub(crate) struct Rosters {
     departures: Departures,
 }
 
-/// Says, without the engine's lock, whether any peer has gone.
+/// Says, without the engine's lock, whether any peer has gone or any group is revoked.
 #[derive(Clone, Debug, Default)]
 pub struct Departures(Arc<AtomicBool>);
 
 impl Departures {
-    /// Whether [`Engine::departure`] is worth asking.
+    /// Whether the engine is worth asking about either.
     #[inline]
     pub fn any(&self) -> bool {
         // Relaxed: a hint. The engine's lock orders the data.
@@ -59,6 +59,12 @@ impl Roster {
 impl Rosters {
     pub(crate) fn has_departures(&self) -> bool {
         self.has_departures
+    }
+
+    /// Makes [`Departures::any`] true.
+    pub(crate) fn raise_doubt(&self) {
+        // Relaxed: as there.
+        self.departures.0.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn members(&self, context: Context) -> Option<&Arc<[PeerId]>> {
@@ -254,7 +260,7 @@ impl Core {
         }
         self.end_dealings(id, &fault);
         tracing::debug!(peer = id.0, ?departure, "peer departed");
-        self.rosters.departures.0.store(true, Ordering::Relaxed);
+        self.rosters.raise_doubt();
         (self.rosters.has_departures, self.notices.has_news) = (true, true);
         for roster in self.rosters.groups.values_mut() {
             if id != self.config.me && roster.members.contains(&id) {

@@ -168,6 +168,8 @@ impl Core {
                 agreement.lose(rank, self.standing(id));
             }
             self.shrinks.groups.insert(context, Shrink { members, agreement });
+            // A rank that spins on a mapped window looks at nothing else.
+            self.rosters.raise_doubt();
             for (filter, id) in self.posted.in_order() {
                 if self.shrinks.contains(filter.context) {
                     self.end_receive(id, Err(Fault::Shrinking), None);

@@ -36,6 +36,23 @@ fn entering_releases_ranks_that_wait_on_live_peers_and_gives_their_buffers_back(
 }
 
 #[test]
+fn entering_releases_ranks_that_spin_on_a_window_or_wait_to_close_it() {
+    on_ranks(3, |world| {
+        let (aside, window) = (world.duplicate().unwrap(), world.window::<u64>(1).unwrap());
+        aside.barrier().unwrap();
+        let error = match world.rank() {
+            0 => return drop(world.shrink().unwrap()),
+            1 => std::iter::repeat_with(|| window.compare_and_swap(0, 0, 1, 2))
+                .inspect(|_| std::thread::yield_now())
+                .find_map(Result::err),
+            _ => window.close().err(),
+        };
+        assert_eq!(error.unwrap().kind(), ErrorKind::Revoked);
+        assert_eq!(world.shrink().unwrap().size(), 3);
+    });
+}
+
+#[test]
 fn the_old_group_carries_nothing_more_and_shrinks_only_once() {
     on_ranks(2, |world| {
         let other = 1 - world.rank();
