@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use pinwire::{Buf, ErrorKind, Group, Min, Request, Result};
+use pinwire::ErrorKind::{PeerFailed, PeerLeft, PeerLost, Revoked};
+use pinwire::{Buf, Group, Min, Request, Result};
 
 use super::copy::Copy;
 use super::original::Original;
@@ -32,7 +33,8 @@ pub(super) fn run(world: Group, mut part: Part) -> Vec<String> {
             Ok(problems) => return problems,
             Err(error) => error,
         };
-        if !matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::PeerLeft | ErrorKind::Revoked) {
+        // A rank that failed for a reason of its own is on its way out, so it is a loss too.
+        if !matches!(error.kind(), PeerLost | PeerLeft | PeerFailed | Revoked) {
             break error.to_string();
         }
         match group.shrink() {
