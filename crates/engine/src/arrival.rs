@@ -249,7 +249,7 @@ impl Core {
                 return;
             }
             Control::Withdraw(stream) => return self.take_withdrawal(id, stream),
-            Control::Revoke(revocation) => return self.take_revocation(revocation),
+            Control::Revoke(revocation) => return self.take_revocation(id, revocation),
             Control::Goodbye => return self.take_goodbye(id),
             Control::Shrink(context, word) => return self.take_word(id, context, word),
             Control::Shrinking(stream) => (stream, Err(Fault::Shrinking)),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::engine::Core;
+use crate::guest::Tenure;
 use crate::message::Holder;
 use crate::transport::Transport;
 use crate::wire::Control;
@@ -15,6 +16,10 @@ use crate::{Context, Engine, Fault, MessageId, PeerId, Tag};
 
 /// Past this many contexts, a peer's revocations are ignored.
 const MAX_HEARD: usize = 1 << 16;
+
+/// Processes of different jobs share no ids, so between them a culprit is one of these.
+const SENDER: PeerId = PeerId(u32::MAX);
+const RECEIVER: PeerId = PeerId(u32::MAX - 1);
 
 /// Says that a context's messages are unwanted from one tag on, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +68,7 @@ impl<T: Transport> Engine<T> {
         let before = core.revocations.told.insert(in_force.context, (in_force, members.clone()));
         if before.is_none_or(|(before, _)| before != in_force) {
             for &member in members.iter() {
-                core.tell(member, Control::Revoke(in_force));
+                core.tell_revocation(member, in_force);
             }
         }
         self.pump();
@@ -72,7 +77,12 @@ impl<T: Transport> Engine<T> {
 }
 
 impl Core {
-    pub(crate) fn take_revocation(&mut self, revocation: Revocation) {
+    pub(crate) fn take_revocation(&mut self, source: PeerId, mut revocation: Revocation) {
+        revocation.culprit = match revocation.culprit {
+            SENDER => source,
+            RECEIVER => self.config.me,
+            culprit => culprit,
+        };
         if self.revocations.known.len() < MAX_HEARD {
             self.heed(revocation);
         }
@@ -81,8 +91,15 @@ impl Core {
     pub(crate) fn tell_revocations(&mut self, peer: PeerId) {
         let told = self.revocations.told.values().filter(|(_, members)| members.contains(&peer));
         for revocation in told.map(|(revocation, _)| *revocation).collect::<Vec<_>>() {
-            self.tell(peer, Control::Revoke(revocation));
+            self.tell_revocation(peer, revocation);
         }
+    }
+
+    fn tell_revocation(&mut self, to: PeerId, mut revocation: Revocation) {
+        if self.peers.get(to).is_some_and(|peer| peer.tenure != Tenure::Member) {
+            revocation.culprit = if revocation.culprit == to { RECEIVER } else { SENDER };
+        }
+        self.tell(to, Control::Revoke(revocation));
     }
 
     fn heed(&mut self, revocation: Revocation) -> Revocation {

@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Group, Result};
 pub struct Listener {
     lobby: Lobby,
     arrivals: Receiver<Group>,
-    _endpoint: Arc<Endpoint>,
+    endpoint: Arc<Endpoint>,
 }
 
 impl Group {
@@ -47,11 +47,9 @@ impl Group {
             Err(error) => tracing::debug!(%error, "a newcomer did not get in"),
         };
         let lobby = Lobby::open(&resolve(address)?, &self.endpoint().settings, welcome);
-        Ok(Listener {
-            lobby: lobby.map_err(from_bootstrap)?,
-            arrivals,
-            _endpoint: self.endpoint().clone(),
-        })
+        let lobby = lobby.map_err(from_bootstrap)?;
+        self.endpoint().lobbies().push(lobby.name().into());
+        Ok(Listener { lobby, arrivals, endpoint: self.endpoint().clone() })
     }
 
     /// Connects to a process that [listens](Self::listen), and returns a group of two in which that
@@ -99,6 +97,7 @@ impl Drop for Listener {
         // A handshake that is under way shares the queue, and must not keep these waiting.
         self.arrivals.close();
         while self.arrivals.try_recv().is_ok() {}
+        self.endpoint.lobbies().retain(|name| name != self.lobby.name());
     }
 }
 

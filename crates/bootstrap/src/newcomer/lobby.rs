@@ -24,6 +24,7 @@ const CROWD: u32 = 1024;
 /// Listens until it is dropped.
 pub struct Lobby {
     address: SocketAddr,
+    name: String,
     _worker: Worker,
 }
 
@@ -61,19 +62,24 @@ impl Lobby {
             Address::Local(local_name.clone()).listen().cannot("listen on a Unix socket")?;
         let desk = Desk {
             door: Door::new(DOOR, key, vec![public, local], CROWD as usize),
-            local_name,
+            local_name: local_name.clone(),
             settings: Arc::new(settings.clone()),
             welcome: Arc::new(welcome),
             last_ticket: 0,
             arriving: HashMap::new(),
         };
         let worker = Worker::start("pinwire-lobby", |stop| desk.serve(stop));
-        Ok(Self { address, _worker: worker.cannot("start a thread")? })
+        Ok(Self { address, name: local_name, _worker: worker.cannot("start a thread")? })
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// No other lobby has it. See [`Introduction::lobby`].
+    pub fn name(&self) -> &str {
+        &self.name
     }
 }
 

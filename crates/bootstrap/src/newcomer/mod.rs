@@ -48,6 +48,8 @@ pub struct Introduction {
     pub is_near: bool,
     /// A random number that both know.
     pub nonce: u64,
+    /// For the side that called, the [name](Lobby::name) of the lobby that answered.
+    pub lobby: Option<String>,
     stream: Stream,
     side: Side,
     deadline: Instant,
@@ -148,8 +150,9 @@ impl Introduction {
             return Err(Error::Setting(problem.into()));
         }
         let nonce = nonce ^ theirs.nonce;
+        let lobby = theirs.invitation.as_ref().map(|(_, name)| name.clone());
         let side = side(theirs, is_near && matches!(transport, Auto | Shm));
-        Ok(Self { transport, is_near, nonce, stream, side, deadline })
+        Ok(Self { transport, is_near, nonce, lobby, stream, side, deadline })
     }
 }
 

@@ -2,20 +2,22 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 
 use pinwire_bootstrap::settings::TransportChoice;
-use pinwire_bootstrap::{Connection, Introduction, Line, LinkError, Lookout, Parting};
+use pinwire_bootstrap::{Connection, Introduction, Line, LinkError, Lookout, Meeting, Parting};
 use pinwire_engine::{Context, Departure, Driver, PeerId};
 
 use super::fabric::{Fabric, Link};
-use super::{Endpoint, cannot, linker, verbs};
+use super::{Endpoint, cannot, from_bootstrap, linker, verbs};
 use crate::{Error, Group};
 
 /// What an endpoint needs for newcomers. None of it costs anything before the first.
 pub(super) struct Reception {
     next_id: AtomicU32,
     lookout: Mutex<Option<Lookout>>,
+    /// The names of this endpoint's own lobbies.
+    lobbies: Mutex<Vec<String>>,
     /// Whether a device has been looked for since start-up. Locked meanwhile.
     has_sought_device: Mutex<bool>,
     fallback_warning: Once,
@@ -23,8 +25,14 @@ pub(super) struct Reception {
 
 impl Reception {
     pub(super) fn new(ranks: u32) -> Self {
-        let (lookout, has_sought_device) = Default::default();
-        Self { next_id: ranks.into(), lookout, has_sought_device, fallback_warning: Once::new() }
+        let (lookout, lobbies, has_sought_device) = Default::default();
+        Self {
+            next_id: ranks.into(),
+            lookout,
+            lobbies,
+            has_sought_device,
+            fallback_warning: Once::new(),
+        }
     }
 }
 
@@ -34,6 +42,14 @@ impl Endpoint {
     pub(crate) fn meet(this: &Weak<Self>, mut introduction: Introduction) -> Result<Group, Error> {
         let action = "make a link to the other process";
         let open = || this.upgrade().ok_or("this one is closing").map_err(cannot(action));
+        if let Some(lobby) = &introduction.lobby
+            && open()?.lobbies().contains(lobby)
+        {
+            // Both ends have one context, so one engine could not tell their groups apart.
+            let alone = Meeting::supplied(0, 1, |mine| Ok(vec![mine.to_vec()]));
+            let apart = Self::start(alone.map_err(from_bootstrap)?, open()?.settings.clone())?;
+            return Self::meet(&Arc::downgrade(&apart), introduction);
+        }
         let link = Self::link(&open, &mut introduction).map_err(cannot(action))?;
         let (rank, context) = (introduction.is_dialler().into(), Context(introduction.nonce & !1));
         let endpoint = open()?;
@@ -41,6 +57,10 @@ impl Endpoint {
         let mut members = [guest; 2];
         members[rank] = PeerId(endpoint.roster.rank());
         Ok(Group::new(endpoint, context, rank, members.into()))
+    }
+
+    pub(crate) fn lobbies(&self) -> MutexGuard<'_, Vec<String>> {
+        self.reception.lobbies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn link(

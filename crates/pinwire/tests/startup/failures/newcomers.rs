@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
+use std::time::Duration;
 
-use pinwire::{Builder, ErrorKind, Group, Sum, Transport};
+use pinwire::{Any, Builder, ErrorKind, Group, Sum, Transport};
 
 use crate::harness::{fate_of, with_deadline};
 
@@ -88,6 +89,38 @@ fn dropping_the_last_group_with_a_newcomer_delivers_its_sends_and_says_goodbye()
             assert_eq!(client.from(0).recv_vec::<u8>().unwrap().0, vec![9; 1 << 20]);
             assert_eq!(fate_of(&client, 0), ErrorKind::PeerLeft);
             assert_eq!(client.shrink().unwrap().size(), 1);
+        }
+    });
+}
+
+#[test]
+fn a_process_that_connects_to_itself_gets_two_separate_ends() {
+    with_deadline(|| {
+        let world = alone(job(None));
+        let listener = world.listen("127.0.0.1:0").unwrap();
+        let client = world.connect(listener.local_addr()).unwrap();
+        let server = listener.accept().unwrap();
+        server.to(1).send(&[0u8]).unwrap();
+        client.from(0).probe().unwrap();
+        client.to(0).send(&[1u8]).unwrap();
+        assert_eq!(server.from(Any).recv_vec::<u8>().unwrap().0, [1]);
+        assert_eq!(client.from(Any).recv_vec::<u8>().unwrap().0, [0]);
+
+        let other = thread::spawn(move || client.shrink().unwrap().rank());
+        assert_eq!((server.shrink().unwrap().size(), other.join().unwrap()), (2, 1));
+    });
+}
+
+#[test]
+fn both_ends_blame_the_same_rank_for_a_failed_collective() {
+    with_deadline(|| {
+        let (server, client) = pair(job(None), job(None));
+        client.set_collective_timeout(Duration::from_millis(1));
+        let first = client.barrier().unwrap_err();
+        // The client's part of the first barrier may have come before its revocation.
+        let heard = server.barrier().and_then(|()| server.barrier()).unwrap_err();
+        for error in [first, heard] {
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Timeout, Some(0)), "{error}");
         }
     });
 }
