@@ -13,6 +13,8 @@ mod cells;
 mod channel;
 mod chunks;
 mod copy;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gifts;
 mod handshake;
 mod layout;

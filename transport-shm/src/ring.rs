@@ -42,7 +42,7 @@ fn slot(position: u64) -> usize {
 }
 
 #[inline]
-fn offset(position: u64) -> usize {
+pub(crate) fn offset(position: u64) -> usize {
     LINES_AT + slot(position) * LINE
 }
 

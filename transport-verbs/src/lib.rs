@@ -12,7 +12,8 @@
 //!
 //! The logic is generic over [`device::Device`], so that tests also run it on a model of a NIC.
 
-#![cfg(any(feature = "verbs", test))]
+#![cfg(any(feature = "verbs", feature = "fuzzing", test))]
+#![cfg_attr(not(any(feature = "verbs", test)), allow(dead_code, reason = "it serves a real NIC"))]
 
 mod accesses;
 mod arena;
@@ -31,6 +32,9 @@ mod signals;
 mod sizing;
 #[cfg(test)]
 mod tests;
+#[cfg(all(feature = "fuzzing", not(test)))]
+#[path = "tests/fuzzing.rs"]
+mod tests;
 mod transport;
 mod wire;
 
@@ -40,4 +44,6 @@ pub use handshake::{RdmaHandshaker, RdmaLink};
 pub use inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, PortInfo};
 #[cfg(feature = "verbs")]
 pub use nic::{Handshaker, Link, Nic, Verbs, devices, locked_memory};
+#[cfg(all(feature = "fuzzing", not(test)))]
+pub use tests::Forger;
 pub use transport::{Counters, Rdma};

@@ -9,6 +9,8 @@
 mod environment;
 mod error;
 mod exchange;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod host;
 mod job;
 mod launcher;

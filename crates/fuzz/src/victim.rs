@@ -1,19 +1,23 @@
 //! An engine with requests of every kind outstanding, for a liar to answer.
 
+use pinwire_engine::remote::{AccessId, Atomic, Path, Site, Verb};
 use pinwire_engine::transport::Transport;
 use pinwire_engine::{
     Address, Config, Context, Engine, Filter, PeerId, ReceiveId, SendId, SendMode, Tag, Target,
 };
-use pinwire_memory::{Payload, Plain, Pool, Span};
+use pinwire_memory::{Payload, Plain, Pool, RegionId, Span, Words};
 
 pub(crate) const VICTIM: PeerId = PeerId(0);
 pub(crate) const LIAR: PeerId = PeerId(1);
+pub(crate) const WINDOW_LEN: usize = 256;
 const BUDGET: usize = 1 << 16;
 
 pub(crate) struct Victim<T> {
     engine: Engine<T>,
-    sends: [SendId; 3],
-    receives: [ReceiveId; 2],
+    pub(crate) window: Words,
+    sends: Vec<SendId>,
+    receives: [ReceiveId; 3],
+    accesses: [AccessId; 3],
 }
 
 pub(crate) fn engine<T: Transport>(transport: T, me: PeerId) -> Engine<T> {
@@ -32,27 +36,39 @@ impl<T: Transport> Victim<T> {
         // In this group the liar leads a shrink that the victim has entered.
         engine.open_group(Context(2), [LIAR, VICTIM].into());
         engine.start_shrink(Context(2), 0);
-        let sends = [0, 100, 5000].map(|len| {
-            let to = Address { peer: LIAR, context, tag: Tag(0), element };
+        let to = Address { peer: LIAR, context, tag: Tag(0), element };
+        let gift = Payload::Owned(Pool::global().alloc(4096).expect("a buffer"));
+        let mut sends =
+            vec![engine.start_send(to, gift, SendMode { gift: true, ..SendMode::default() })];
+        sends.extend([0, 100, 5000].map(|len| {
             let mode = SendMode { synchronous: true, ..SendMode::default() };
-            engine.start_send(to, Payload::Owned(vec![0u8; len].into()), mode)
-        });
+            engine.start_send(to, zeros(len), mode)
+        }));
         let filter = Filter { context, source: Some(LIAR), tag: None };
         let receives = [
             (Target::Given(element), vec![0u8; 100].into()),
+            (Target::Pool(element), Span::default()),
             (Target::Heap(element), Span::default()),
         ]
         .map(|(target, span)| engine.start_receive(filter, target, span));
-        Self { engine, sends, receives }
+
+        let (window, theirs) = (Words::create(WINDOW_LEN).expect("a window"), RegionId(1));
+        engine.open_window(window.clone(), vec![(LIAR, theirs)], Vec::new(), true);
+        let path = Path::Frames(theirs);
+        let site = Site { window: window.region().id(), owner: LIAR, path, offset: 0 };
+        let accesses = [(Verb::Put, 8), (Verb::Get, 100), (Verb::Atomic(Atomic::Add(1)), 0)]
+            .map(|(verb, len)| engine.start_access(site, verb, zeros(len)));
+        Self { engine, window, sends, receives, accesses }
     }
 
     pub(crate) fn poll(&mut self) -> bool {
+        self.engine.check();
         self.engine.poll()
     }
 
     /// The liar has hung up. Every request must end, and nothing may be left.
     pub(crate) fn outlive_the_liar(self, mut pass_time: impl FnMut()) {
-        let Self { mut engine, sends, receives } = self;
+        let Self { mut engine, window, sends, receives, accesses } = self;
         while engine.departure(LIAR).is_none() || engine.lingering_on().is_some() {
             pass_time();
             engine.poll();
@@ -60,7 +76,14 @@ impl<T: Transport> Victim<T> {
         }
         assert!(sends.into_iter().all(|send| engine.finish_send(send).is_some()));
         assert!(receives.into_iter().all(|receive| engine.finish_receive(receive).is_some()));
+        assert!(accesses.into_iter().all(|access| engine.finish_access(access).is_some()));
+        engine.release_window(window.region().id());
+        assert_eq!(engine.window_user(window.region().id()), None);
         engine.leave();
         assert_eq!((engine.holdings(), engine.budget_use().free), ([0; 3], BUDGET));
     }
+}
+
+fn zeros(len: usize) -> Payload {
+    Payload::Owned(vec![0u8; len].into())
 }

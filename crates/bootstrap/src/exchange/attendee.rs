@@ -58,6 +58,11 @@ impl Attendee {
         }
     }
 
+    #[cfg(feature = "fuzzing")]
+    pub(super) fn of_two(stream: Stream, deadline: Instant) -> Self {
+        Self { size: 2, stream, deadline }
+    }
+
     fn round(&mut self, mine: &[u8]) -> io::Result<Reply> {
         let time_left = self.deadline.saturating_duration_since(Instant::now());
         self.stream.send(&Offer { size: self.size, time_left, bytes: mine.to_vec() });

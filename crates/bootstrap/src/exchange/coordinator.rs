@@ -74,6 +74,12 @@ pub(super) fn meet<'a>(
     }
 }
 
+#[cfg(feature = "fuzzing")]
+pub(super) fn of_two<'a>(stream: Stream, deadline: Instant) -> Meeting<'a> {
+    let guests = vec![Guest { rank: 1, stream }];
+    Meeting::new(0, 2, Chair { size: 2, door: None, guests, deadline, has_secret: true })
+}
+
 /// With no secret, only the kernel can vouch for a rank, so the ranks meet at a Unix socket.
 fn on_this_host(coordinator: &Coordinator) -> Result<Coordinator, Error> {
     let Coordinator::Network(host, port) = coordinator else { return Ok(coordinator.clone()) };

@@ -82,6 +82,15 @@ impl<'a> Meeting<'a> {
         Ok(seats.map(|(rank, seat)| move || Self::new(rank, size, seat)).collect())
     }
 
+    /// Meets the one other rank, which has proved itself on `stream`.
+    #[cfg(feature = "fuzzing")]
+    pub(crate) fn of_two(stream: crate::net::Stream, is_rank_0: bool, deadline: Instant) -> Self {
+        match is_rank_0 {
+            true => coordinator::of_two(stream, deadline),
+            false => Self::new(1, 2, attendee::Attendee::of_two(stream, deadline)),
+        }
+    }
+
     fn alone() -> Self {
         Self::new(0, 1, |mine: &[u8]| Ok(vec![mine.to_vec()]))
     }

@@ -118,6 +118,12 @@ impl Introduction {
         Line(self.stream.socket)
     }
 
+    #[cfg(feature = "fuzzing")]
+    pub(crate) fn greet_only(socket: Socket, settings: &Settings) -> Result<(), Error> {
+        let side = |_, _| Side::Lobby(std::sync::mpsc::channel().1);
+        Self::greet(socket, settings, None, side).map(drop)
+    }
+
     fn greet(
         socket: Socket,
         settings: &Settings,

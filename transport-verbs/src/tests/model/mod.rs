@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(super) use self::device::Model;
 use self::world::World;
+#[cfg(test)]
 use super::rig::Rig;
 use crate::{Description, Error, Gid, GidKind, LinkLayer, PortInfo, Rdma};
 
@@ -93,6 +94,7 @@ impl Spec {
 pub(super) struct Fabric(Arc<Mutex<World>>);
 
 impl Fabric {
+    #[cfg(test)]
     pub(super) fn rig(spec: Spec) -> Rig<impl Fn() -> Rdma<Model>> {
         let fabric = Self::default();
         Rig(move || fabric.open(spec).unwrap())

@@ -26,7 +26,7 @@ pub(in crate::tests) struct World {
     pub(super) pairs: BTreeMap<Id, Pair>,
     /// The host and size of everything that is pinned.
     pub(super) pins: BTreeMap<Id, (usize, usize)>,
-    last_id: Id,
+    pub(in crate::tests) last_id: Id,
     /// The largest packet that the switches carry, if they have a limit.
     pub(in crate::tests) switch_mtu: Option<u32>,
 }

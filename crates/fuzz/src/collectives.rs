@@ -1,0 +1,120 @@
+//! What the other rank of a group says inside a collective: digests, evidence of a disagreement,
+//! lengths, serde values, the cards of a window, and revocations.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use pinwire::{Builder, Group, Result, Sum, Transport};
+use pinwire_bootstrap::{Connection, Introduction};
+use pinwire_engine::{Address, Context, Engine, Filter, PeerId, Revocation, SendMode, Tag, Target};
+use pinwire_memory::{Fingerprint, Payload, Plain, Span, TypeInfo};
+use pinwire_transport_tcp::Tcp;
+
+use crate::speech::{SECRET, choice, records, settings};
+use crate::victim::{self, LIAR, VICTIM};
+
+type Value = Vec<(String, Option<BTreeMap<u8, i64>>)>;
+
+/// What the victim, which is rank 0, may call. The first byte chooses.
+pub const CALLS: &[fn(&Group) -> Result<()>] = &[
+    Group::barrier,
+    |group| group.all_reduce_one(1u64, Sum).map(drop),
+    |group| group.all_reduce(&mut [1u32; 50][..], Sum),
+    |group| group.broadcast(1, &mut [0u32; 600][..]),
+    |group| group.all_gather(&[1u32], &mut [0; 2]),
+    |group| group.all_to_all(&[1u32; 2], &mut [0; 2]),
+    |group| group.split(0, 0).map(drop),
+    |group| group.broadcast_varying(0, &mut vec![1u32]),
+    |group| group.broadcast_varying(1, &mut vec![1u32]),
+    |group| group.gather_varying(0, &[1u32]).map(drop),
+    |group| group.scatter_varying::<u32>(1, Vec::new()).map(drop),
+    |group| group.all_to_all_varying(vec![vec![1u32]; 2]).map(drop),
+    |group| group.broadcast_value::<Value>(1, None).map(drop),
+    |group| group.gather_value(0, &Value::new()).map(drop),
+    |group| group.all_gather_varying(&[1u32]).map(drop),
+    |group| group.window::<u64>(1).map(drop),
+];
+
+const VALUE: &TypeInfo =
+    &TypeInfo { fingerprint: Fingerprint::named("serde value"), size: 1, align: 1, name: || "" };
+
+/// How long the liar stays, so that the victim's own sends succeed and it reads on.
+const STAY: Duration = Duration::from_millis(5);
+
+/// Joins a process as a newcomer, and answers its collective. Says whether that succeeded.
+pub fn collectives(bytes: &[u8]) -> bool {
+    let (call, bytes) = choice(bytes);
+    let builder = Builder::new().secret(SECRET).transport(Transport::Tcp).receive_limit(1 << 16);
+    let listeners = builder.local(1, |world| world.listen("127.0.0.1:0"));
+    let listener = listeners.expect("a job").remove(0).expect("a listener");
+    let (mut liar, introduction) = connect(listener.local_addr());
+    let group = listener.accept().expect("a group");
+    let victim = thread::spawn(move || CALLS[usize::from(call) % CALLS.len()](&group));
+
+    lie(&mut liar, Context(introduction.nonce | 1), bytes);
+    let said = Instant::now();
+    while !victim.is_finished() {
+        if said.elapsed() > STAY {
+            liar.leave();
+        }
+        liar.poll();
+        thread::yield_now();
+    }
+    drop(liar);
+    victim.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).is_ok()
+}
+
+fn connect(address: SocketAddr) -> (Engine<Tcp>, Introduction) {
+    let mut introduction = Introduction::call(&[address], &settings()).expect("a welcome");
+    let Ok(Connection::Network(mut socket)) = introduction.connect() else {
+        panic!("no connection for a link");
+    };
+    // Each side says that it has no verbs.
+    socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0])).expect("an answer");
+    let mut transport = Tcp::new().expect("a transport");
+    transport.attach(VICTIM, socket).expect("a link");
+    (victim::engine(transport, LIAR), introduction)
+}
+
+fn lie(liar: &mut Engine<Tcp>, context: Context, bytes: &[u8]) {
+    let filter = Filter { context, source: Some(VICTIM), tag: None };
+    let receive = liar.start_receive(filter, Target::Heap(u8::INFO), Span::default());
+    let opening = loop {
+        liar.poll();
+        match liar.finish_receive(receive) {
+            Some(opening) => break opening,
+            None => thread::yield_now(),
+        }
+    };
+    let opening = &opening.span[..opening.result.expect("the victim's opening").envelope.len];
+    for (verb, header, payload) in records(bytes) {
+        let mut message = payload.to_vec();
+        let element = match verb % 6 {
+            // No guess finds a digest, so this changes the victim's own message instead.
+            0 => {
+                message.resize(opening.len(), 0);
+                message.iter_mut().zip(opening).for_each(|(mask, byte)| *mask ^= byte);
+                u8::INFO
+            }
+            1 => u8::INFO,
+            2 => u32::INFO,
+            3 => VALUE,
+            4 => {
+                message.resize(header[0] as usize % 4096, header[1] as u8);
+                u8::INFO
+            }
+            _ => {
+                let [first, culprit, reason, _] = header.map(|word| word as u32);
+                let (first, culprit) = (Tag(first), PeerId(culprit));
+                liar.revoke(Revocation { context, first, culprit, reason }, &[VICTIM].into());
+                continue;
+            }
+        };
+        let to = Address { peer: VICTIM, context, tag: Tag(0), element };
+        let send = liar.start_send(to, Payload::Owned(message.into()), SendMode::default());
+        liar.abandon_send(send);
+    }
+}
