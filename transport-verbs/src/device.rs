@@ -76,7 +76,7 @@ pub trait CompletionQueue: AsFd + Send + Sync {
 
 /// Where buffers wait for messages.
 pub trait ReceiveQueue: Send + Sync {
-    /// Posts at most [`RECEIVE_BATCH`] buffers, each with the id for its completion.
+    /// Posts at most `RECEIVE_BATCH` buffers, each with the id for its completion.
     ///
     /// # Safety
     ///
@@ -109,7 +109,7 @@ pub trait QueuePair: ReceiveQueue {
 }
 
 /// The most buffers in one call of [`ReceiveQueue::post_receives`].
-pub const RECEIVE_BATCH: usize = 16;
+pub(crate) const RECEIVE_BATCH: usize = 16;
 
 /// A device's limits.
 #[derive(Clone, Copy, Debug)]
@@ -297,7 +297,7 @@ impl Completion {
     pub(crate) fn failure(&self) -> io::Error {
         let (kind, what) = match self.status {
             Self::FLUSHED => (io::ErrorKind::ConnectionAborted, "the queue pair broke"),
-            Self::ACCESS_REFUSED => (io::ErrorKind::PermissionDenied, "the peer refused a read"),
+            Self::ACCESS_REFUSED => (io::ErrorKind::PermissionDenied, "the peer refused an access"),
             Self::UNANSWERED => (io::ErrorKind::TimedOut, "the peer's NIC did not answer"),
             _ => (io::ErrorKind::Other, "a work request failed"),
         };

@@ -10,7 +10,12 @@
 //! - Credits keep a sender to half of its receiver's buffers. The NIC's own retries cover the case
 //!   where several senders together use them all.
 //!
-//! The logic is generic over [`device::Device`], so that tests also run it on a model of a NIC.
+//! The logic is generic over a device, so that tests also run it on a model of a NIC. It trusts the
+//! device's completions, and a device can open any region to peers, so the trait is private:
+//!
+//! ```compile_fail
+//! use pinwire_transport_verbs::device::Device;
+//! ```
 
 #![cfg(any(feature = "verbs", feature = "fuzzing", test))]
 #![cfg_attr(not(any(feature = "verbs", test)), allow(dead_code, reason = "it serves a real NIC"))]
@@ -18,7 +23,7 @@
 mod accesses;
 mod arena;
 mod choice;
-pub mod device;
+mod device;
 mod error;
 mod handshake;
 mod inbox;
@@ -39,6 +44,7 @@ mod transport;
 mod wire;
 
 pub use choice::{Description, DeviceName, Options, choose};
+pub use device::LockedMemory;
 pub use error::{Error, ErrorKind};
 pub use handshake::{RdmaHandshaker, RdmaLink};
 pub use inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, PortInfo};

@@ -146,7 +146,7 @@ impl Outbox {
         if payload.len() > PAYLOAD {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a frame is too large"));
         }
-        // A link never holds more than it leaves, so stalled peers cannot take every chunk.
+        // A link never holds more than it leaves, so a few stalled peers cannot take every chunk.
         let held = self.chunks.len();
         let for_a_frame = if kind == Kind::Piece && held > 0 { 2 } else { 0 };
         let Some(chunk) = chunks.take(held + for_a_frame) else { return Ok(false) };

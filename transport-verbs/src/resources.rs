@@ -29,6 +29,8 @@ pub(crate) struct Resources<D: Device> {
 struct CqRoom {
     entries: u32,
     promised: u32,
+    /// What it can grow to.
+    most: u32,
 }
 
 /// A link's share of the device. The fields are in the order of their destruction.
@@ -53,13 +55,15 @@ impl<D: Device> Resources<D> {
             return Err(Error::new(ErrorKind::NoDevice, message));
         }
         let mut sizes = Sizes::fitting(limits, device.locked_memory());
+        let can_grow = can_resize_cq(&device);
         loop {
             let promised = sizes.shared_receives;
-            let entries =
-                limits.cq_depth.min(promised + FIRST_LINKS * sizes.completions_per_link());
+            let links = if can_grow { FIRST_LINKS } else { sizes.links_in_a_fixed_cq() };
+            let entries = limits.cq_depth.min(promised + links * sizes.completions_per_link());
+            let most = if can_grow { limits.cq_depth } else { entries };
             match Self::allocate(&device, sizes, entries) {
                 Ok((srq, cq, arena)) => {
-                    let cq_room = Mutex::new(CqRoom { entries, promised });
+                    let cq_room = Mutex::new(CqRoom { entries, promised, most });
                     return Ok(Self { srq, cq, arena, device, sizes, cq_room });
                 }
                 Err(error) if error.is_refusal_to_pin() => match sizes.halved(limits) {
@@ -100,7 +104,7 @@ impl<D: Device> Resources<D> {
     fn promise(self: &Arc<Self>) -> Result<Promise<D>, Error> {
         let mut room = self.cq_room();
         let needed = room.promised + self.sizes.completions_per_link();
-        let most = self.device.capabilities().cq_depth;
+        let most = room.most;
         if needed > most {
             let message = format!("the device's {most} completion entries allow no more peers");
             return Err(Error::new(ErrorKind::Call, message));
@@ -131,6 +135,12 @@ impl<D: Device> Drop for Promise<D> {
     fn drop(&mut self) {
         self.0.cq_room().promised -= self.0.sizes.completions_per_link();
     }
+}
+
+/// Several providers cannot, hns and qedr among them, and no capability says so.
+fn can_resize_cq(device: &impl Device) -> bool {
+    let trial = device.create_cq(1).and_then(|cq| cq.resize(1));
+    trial.err().is_none_or(|error| error.is_refusal_to_pin())
 }
 
 fn too_little_memory(device: &impl Device, error: Error) -> Error {

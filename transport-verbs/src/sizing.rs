@@ -62,6 +62,12 @@ impl Sizes {
         (self.shared_receives + self.own_receives) / 2
     }
 
+    /// The links to make room for in a completion queue that cannot grow. It then pins about two
+    /// thirds as much as the slots do.
+    pub(crate) fn links_in_a_fixed_cq(&self) -> u32 {
+        2 * self.chunks
+    }
+
     /// The completions that one link can cause at once: when it fails, even unsignalled sends do.
     pub(crate) fn completions_per_link(&self) -> u32 {
         self.sends + self.own_receives

@@ -1,5 +1,6 @@
 //! Borrowed slices as owned values, for the length of one blocking call.
 
+use std::io::{self, Write};
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -91,13 +92,14 @@ impl Drop for Scope<'_> {
     fn drop(&mut self) {
         // Acquire: pairs with each ticket's drop.
         if self.0.load(Ordering::Acquire) != 0 {
-            escaped();
+            abort("internal error: a borrowed slice outlived its call");
         }
     }
 }
 
+/// `eprintln!` would panic if standard error is broken, and a panic can be caught.
 #[cold]
-fn escaped() -> ! {
-    eprintln!("pinwire: internal error: a borrowed slice outlived its call");
+pub(crate) fn abort(why: &str) -> ! {
+    _ = writeln!(io::stderr(), "pinwire: {why}");
     std::process::abort()
 }

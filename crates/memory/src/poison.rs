@@ -1,5 +1,6 @@
 //! Makes a use after free visible: a late reader sees poison, and a late writer is caught.
 
+use crate::loan::abort;
 use crate::pool::Block;
 
 const POISON: u64 = 0xDBDB_DBDB_DBDB_DBDB;
@@ -15,8 +16,7 @@ pub(crate) fn check(block: &Block) {
     let words: &[u64] =
         unsafe { std::slice::from_raw_parts(block.start().cast().as_ptr(), words(block)) };
     if let Some(index) = words.iter().position(|&word| word != POISON && word != 0) {
-        eprintln!("pinwire: byte {} of a free block was overwritten", index * 8);
-        std::process::abort();
+        abort(&format!("byte {} of a free block was overwritten", index * 8));
     }
 }
 

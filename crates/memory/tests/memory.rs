@@ -154,7 +154,8 @@ fn a_loan_is_the_slice_itself() {
     lend(&bytes, |lent| assert_eq!(lent.slice(1..3).as_ptr(), bytes[1..].as_ptr()));
 }
 
-/// Runs `misuse` in a copy of this program, which must abort and say `why`.
+/// Runs `misuse` in a copy of this program, which must abort and say `why`, and abort even if it
+/// cannot say so.
 fn assert_aborts(test: &str, why: &str, misuse: fn()) {
     use std::os::unix::process::ExitStatusExt;
 
@@ -167,6 +168,9 @@ fn assert_aborts(test: &str, why: &str, misuse: fn()) {
     let output = copy.args(["--exact", test, "--nocapture"]).env("MISUSE", "1").output().unwrap();
     assert_eq!(output.status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
     assert!(String::from_utf8_lossy(&output.stderr).contains(why));
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let status = copy.stderr(full).output().unwrap().status;
+    assert_eq!(status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
 }
 
 #[test]

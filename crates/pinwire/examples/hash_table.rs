@@ -39,7 +39,8 @@ impl Table {
     }
 
     /// A slot may tear between its two words, but a key never changes once it is there. So a value
-    /// is either its key's or still zero.
+    /// is either its key's or still zero. On verbs, a look-up that races with an insertion also
+    /// counts on the NIC to read each word whole.
     pub(crate) fn get(&self, key: NonZeroU64) -> Result<Option<NonZeroU64>> {
         let (rank, probes) = self.probes(key);
         for first in probes.step_by(SLOTS_PER_GET) {

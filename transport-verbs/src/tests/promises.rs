@@ -24,6 +24,7 @@ macro_rules! promises {
             any_memory_is_put_and_got_with_no_poll_by_the_owner
             a_small_access_is_one_work_request_and_any_number_may_wait
             atomics_by_loopback_and_from_afar_meet_in_one_word
+            an_access_whose_data_does_not_suit_it_is_refused
             a_key_opens_one_window_and_nothing_once_it_is_dropped
         );
     };
@@ -113,7 +114,7 @@ pub(super) fn a_read_with_a_wrong_key_fails_its_link<D: Device>(open: impl Fn() 
     assert!(!read([address, key, len], 50_001, 60_000), "it read more than was exposed");
     assert!(!read([address, key, len], 50_000, 49_999), "it read more than there is room for");
     assert!(read([address, key ^ 0x5500, len], 50_000, 50_000));
-    assert!(reader.ending().is_some_and(|cause| cause.contains("refused a read")));
+    assert!(reader.ending().is_some_and(|cause| cause.contains("refused an access")));
     assert!(matches!(reader.log.reads[..], [(_, false)]));
     assert!(owner.ending().is_some(), "the owner took a failure for a close");
 }

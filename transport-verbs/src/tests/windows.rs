@@ -78,6 +78,20 @@ pub(super) fn atomics_by_loopback_and_from_afar_meet_in_one_word<D: Device>(
     assert_eq!(near.change(PEER, pin.key, Atomic::Add(0)), Some(1 << 40));
 }
 
+pub(super) fn an_access_whose_data_does_not_suit_it_is_refused<D: Device>(
+    open: impl Fn() -> Rdma<D>,
+) {
+    let [mut near, mut owner] = Node::pair(open(), open());
+    let key = owner.transport.pin_window(&Words::create(20_000).unwrap()).unwrap().key;
+    let shared = || Payload::Shared(Pool::default().alloc(20_000).unwrap().into());
+    let add = Verb::Atomic(Atomic::Add(1));
+    for (verb, data) in [(Verb::Get, shared()), (add, shared()), (Verb::Put, Payload::default())] {
+        let access = Access { id: AccessId(0), verb, key, offset: 0, data };
+        assert!(near.transport.access(PEER, access).is_err(), "{verb:?}");
+    }
+    near.rally(PEER, &mut owner, 1);
+}
+
 pub(super) fn a_key_opens_one_window_and_nothing_once_it_is_dropped<D: Device>(
     open: impl Fn() -> Rdma<D>,
 ) {

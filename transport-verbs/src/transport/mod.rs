@@ -32,7 +32,7 @@ use crate::wire::{Kind, Owner, PAYLOAD};
 /// Past `eager`, two copies cost more than a read's extra round trip.
 const LIMITS: Limits = Limits { frame: PAYLOAD, eager: 4 * PAYLOAD, expose: 4 * PAYLOAD };
 
-/// The transport, on any [`Device`].
+/// The transport, on a real device or a model of one.
 // The fields are in the order of their destruction: queue pairs go before the memory that they use.
 pub struct Rdma<D: Device> {
     links: Links<D>,

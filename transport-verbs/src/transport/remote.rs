@@ -3,9 +3,9 @@
 use std::mem;
 use std::os::unix::net::UnixDatagram;
 
-use pinwire_engine::remote::{Access, Pinned};
+use pinwire_engine::remote::{Access, Pinned, Verb};
 use pinwire_engine::transport::PeerId;
-use pinwire_memory::Words;
+use pinwire_memory::{Payload, Words};
 
 use super::Rdma;
 use super::link::Link;
@@ -44,7 +44,14 @@ impl<D: Device> Rdma<D> {
     }
 
     pub(super) fn start_access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
-        let Some(link) = self.links.open(peer).filter(|link| link.outbox.can_read()) else {
+        // Otherwise the device would write memory that others read, or be given an empty segment.
+        let is_sound = match access.verb {
+            Verb::Get => matches!(access.data, Payload::Owned(_)),
+            Verb::Put => !access.data.is_empty(),
+            Verb::Atomic(_) => access.data.is_empty(),
+        };
+        let Some(link) = self.links.open(peer).filter(|link| is_sound && link.outbox.can_read())
+        else {
             return Err(access);
         };
         // What fits one chunk is not worth registering a region for.

@@ -27,8 +27,8 @@ pub enum RemoteFrame<'a> {
     Bytes(&'a [u8]),
     /// The answer to an atomic.
     Word(u64),
-    /// The sender will not touch the window again.
-    Release(RegionId),
+    /// The sender will not touch the window again. It names its own part, unless this is an answer.
+    Release(RegionId, Option<RegionId>),
 }
 
 impl<'a> RemoteFrame<'a> {
@@ -48,7 +48,8 @@ impl<'a> RemoteFrame<'a> {
             }
             Self::Bytes(bytes) => ([BYTES.into(), 0, 0, 0], bytes),
             Self::Word(word) => ([WORD.into(), 0, 0, *word], &[]),
-            Self::Release(window) => (at(RELEASE, window, &0, 0), &[]),
+            // No region is numbered zero.
+            Self::Release(window, own) => (at(RELEASE, window, &0, own.map_or(0, |it| it.0)), &[]),
         }
     }
 
@@ -67,7 +68,7 @@ impl<'a> RemoteFrame<'a> {
             }
             BYTES => Self::Bytes(payload),
             WORD => Self::Word(argument),
-            RELEASE => Self::Release(window),
+            RELEASE => Self::Release(window, (argument != 0).then_some(RegionId(argument))),
             _ => return None,
         })
     }

@@ -17,7 +17,7 @@ pub(super) enum Duty {
     /// The rest of an answer, which is read as it leaves.
     Bytes(Words, Range<usize>),
     Word(u64),
-    Release(RegionId),
+    Release(RegionId, Option<RegionId>),
 }
 
 impl Duty {
@@ -51,7 +51,7 @@ impl<T: Transport> Engine<T> {
         let Some(duty) = dealings.duties.front_mut() else { return true };
         let (is_sent, is_last) = match duty {
             Duty::Word(word) => (send(RemoteFrame::Word(*word)), true),
-            Duty::Release(window) => (send(RemoteFrame::Release(*window)), true),
+            Duty::Release(window, own) => (send(RemoteFrame::Release(*window, *own)), true),
             Duty::Bytes(words, rest) => {
                 let piece = &mut core.remote.scratch;
                 piece.resize(piece_len(rest.start, rest.len(), most), 0);
@@ -100,6 +100,14 @@ impl Core {
         }
     }
 
+    /// A goodbye waits for the duties, so a peer that kept asking would put it off for ever. The
+    /// goodbye fails whatever goes unanswered.
+    fn answer(&mut self, id: PeerId, duty: Duty) {
+        if !self.is_leaving_peer(id) {
+            self.assign(id, duty);
+        }
+    }
+
     /// Returns `None` if no sound peer would have sent the frame.
     pub(crate) fn serve(&mut self, peer: PeerId, frame: RemoteFrame<'_>) -> Option<()> {
         match frame {
@@ -108,12 +116,12 @@ impl Core {
             }
             RemoteFrame::Get(window, offset, len) => {
                 let words = self.window_for(peer, window, offset, len)?.clone();
-                self.assign(peer, Duty::Bytes(words, offset..offset + len));
+                self.answer(peer, Duty::Bytes(words, offset..offset + len));
             }
             RemoteFrame::Atomic(window, offset, atomic) => {
                 let words = self.window_for(peer, window, offset, 8).filter(|_| offset % 8 == 0)?;
                 let old = atomic.apply(&words.words()[offset / 8]);
-                self.assign(peer, Duty::Word(old));
+                self.answer(peer, Duty::Word(old));
             }
             RemoteFrame::Bytes(bytes) => self.take_bytes(peer, bytes)?,
             RemoteFrame::Word(old) => {
@@ -122,7 +130,13 @@ impl Core {
                 let id = unanswered.pop_front()?;
                 self.end_access(id, Ok(old));
             }
-            RemoteFrame::Release(window) => self.take_release(peer, window),
+            RemoteFrame::Release(window, theirs) => {
+                // If making a window failed part-way, only some ranks opened it. They must not wait
+                // for the others.
+                if let (false, Some(theirs)) = (self.take_release(peer, window), theirs) {
+                    self.answer(peer, Duty::Release(theirs, None));
+                }
+            }
         }
         Some(())
     }

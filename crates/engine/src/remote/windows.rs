@@ -12,7 +12,7 @@ use super::Pinned;
 use super::serve::Duty;
 use crate::engine::Core;
 use crate::transport::Transport;
-use crate::{Engine, PeerId};
+use crate::{Context, Engine, PeerId};
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -55,6 +55,11 @@ impl<T: Transport> Engine<T> {
         let window = self.core.remote.windows.get(&window)?;
         Some(window.users.iter().min().copied().unwrap_or(self.core.config.me))
     }
+
+    /// Whether a shrink has revoked this group, and with it the group's windows.
+    pub fn are_windows_revoked(&self, group: Context) -> bool {
+        self.core.shrinks.contains(group)
+    }
 }
 
 impl Core {
@@ -79,20 +84,22 @@ impl Core {
         window.holds -= 1;
         if window.holds == 0 {
             for (peer, theirs) in mem::take(&mut window.others) {
-                self.assign(peer, Duty::Release(theirs));
+                self.assign(peer, Duty::Release(theirs, Some(id)));
             }
             self.take_release(self.config.me, id);
         }
     }
 
-    pub(super) fn take_release(&mut self, peer: PeerId, id: RegionId) {
-        let Some(window) = self.remote.windows.get_mut(&id) else { return };
-        window.users.remove(&peer);
+    /// Says whether the window was open for `peer`.
+    pub(super) fn take_release(&mut self, peer: PeerId, id: RegionId) -> bool {
+        let Some(window) = self.remote.windows.get_mut(&id) else { return false };
+        let was_user = window.users.remove(&peer);
         if window.holds == 0 && window.users.is_empty() {
             window.words.retire();
             self.unfinished -= usize::from(window.is_served);
             self.notices.has_news = true;
             self.remote.windows.remove(&id);
         }
+        was_user
     }
 }

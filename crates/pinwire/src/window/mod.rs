@@ -4,6 +4,8 @@ mod atomics;
 mod copies;
 mod open;
 mod route;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -37,7 +39,8 @@ use crate::{Group, Plain, Request, Result, wait_all};
 /// races with a put.
 ///
 /// An access that has ended takes effect before any that this rank starts later on the same rank's
-/// part. Other ranks are sure to see a put only after a [`flush`](Self::flush). Accesses that are in
+/// part, except that a get may overtake a change to other elements. A [`flush`](Self::flush) between
+/// them prevents that, and only after one are other ranks sure to see a put. Accesses that are in
 /// flight together take effect in any order.
 pub struct Window<T> {
     group: Group,
@@ -72,6 +75,7 @@ impl<T: Plain> Window<T> {
 
     /// Returns once every rank has closed or dropped the window and all their accesses have ended.
     /// This rank's part is then unmapped and its key is void. It is an error if a rank has died.
+    /// Once any rank has called [`shrink`](Group::shrink), it fails without waiting.
     ///
     /// A drop does the same without waiting: the part stays open to the others until they are done,
     /// or until this process leaves.
@@ -85,6 +89,10 @@ impl<T: Plain> Window<T> {
             }
         };
         let loss = group.driver().wait(&mut Patience::new(None), &report, |engine, _| {
+            // A rank that shrinks may hold its handle while it waits for this one.
+            if engine.are_windows_revoked(group.context()) {
+                return Step::Ready(Some(Fault::Shrinking));
+            }
             if engine.window_user(id).is_some() {
                 return Step::Pending(engine.poll() || engine.window_user(id).is_none());
             }

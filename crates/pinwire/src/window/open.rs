@@ -17,15 +17,15 @@ use crate::{Error, ErrorKind, Group, Plain, Result, Transport};
 
 /// What each rank tells the others about its part.
 #[derive(Serialize, Deserialize)]
-struct Card {
-    fingerprint: u64,
-    element: String,
-    len: usize,
+pub(super) struct Card {
+    pub(super) fingerprint: u64,
+    pub(super) element: String,
+    pub(super) len: usize,
     /// The part's region, or why there is none.
-    region: Result<u64, String>,
-    key: Option<WindowKey>,
+    pub(super) region: Result<u64, String>,
+    pub(super) key: Option<WindowKey>,
     /// The NIC that has the part registered, if it can do atomics.
-    atomic_nic: Option<String>,
+    pub(super) atomic_nic: Option<String>,
 }
 
 impl Group {
@@ -58,7 +58,7 @@ impl Group {
             let fabric = engine.transport();
             let part = |rank| {
                 let mapped = (rank == me).then(|| words.clone());
-                find_part(fabric, peers[rank], regions[rank], &cards[rank], mapped)
+                find_part::<T>(fabric, peers[rank], regions[rank], &cards[rank], mapped)
             };
             let parts: Box<[_]> = (0..self.size()).map(part).collect();
             let mut pins = Vec::from_iter(pin);
@@ -121,7 +121,7 @@ impl Group {
 }
 
 /// The best route for copies, and the route for atomics when the owner's host does them by CPU.
-fn find_part(
+fn find_part<T: Plain>(
     fabric: &mut Fabric,
     owner: PeerId,
     region: RegionId,
@@ -129,14 +129,18 @@ fn find_part(
     own: Option<Words>,
 ) -> Part {
     let frames = Route::Engine(Path::Frames(region));
-    let (copies, atomics) = match (own.or_else(|| fabric.map_window(owner, region)), card.key) {
+    // A false length must neither overflow an offset nor lead the CPU past the mapping.
+    let len = card.len.min(isize::MAX as usize / T::INFO.size);
+    let mapped = own.or_else(|| fabric.map_window(owner, region));
+    let mapped = mapped.filter(|words| words.holds(0, len * T::INFO.size));
+    let (copies, atomics) = match (mapped, card.key) {
         (Some(words), _) => (Route::Cpu(words.clone()), Route::Cpu(words)),
         (None, Some(key)) if fabric.can_access(owner) => {
             (Route::Engine(Path::Nic(owner, key)), frames)
         }
         (None, _) => (frames.clone(), frames),
     };
-    Part { owner, len: card.len, copies, atomics }
+    Part { owner, len, copies, atomics }
 }
 
 /// A way to each part through its owner's NIC. For parts on this host, that is a loopback.

@@ -59,12 +59,17 @@ impl<T: Plain> Window<T> {
     /// A mapping outlives its owner, so the CPU would never notice a death by itself.
     #[inline]
     pub(super) fn check_presence(&self, part: &Part) -> Result<()> {
-        if self.departures.any()
-            && let Some(how) = self.group.driver().with(|it| it.departure(part.owner).cloned())
-        {
-            return Err(self.group.explain(Fault::Gone(part.owner, how)));
-        }
-        Ok(())
+        if self.departures.any() { self.check_after_a_departure(part) } else { Ok(()) }
+    }
+
+    /// A rank may spin on a word that a dead one was to change. Only the revocation can stop it.
+    #[inline(never)]
+    fn check_after_a_departure(&self, part: &Part) -> Result<()> {
+        let fault = self.group.driver().with(|engine| match engine.departure(part.owner) {
+            _ if engine.are_windows_revoked(self.group.context()) => Some(Fault::Shrinking),
+            departure => departure.map(|how| Fault::Gone(part.owner, how.clone())),
+        });
+        fault.map_or(Ok(()), |fault| Err(self.group.explain(fault)))
     }
 
     #[inline]

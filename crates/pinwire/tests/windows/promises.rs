@@ -1,5 +1,6 @@
 //! What a window promises on every transport, with ranks as threads.
 
+use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::pin::pin;
 use std::sync::{Arc, Barrier};
@@ -224,6 +225,59 @@ pub(crate) fn a_rank_that_has_left_is_an_error(transport: Transport) {
     });
 }
 
+pub(crate) fn a_rank_can_leave_while_another_keeps_getting(transport: Transport) {
+    // Together the gets are far more than a socket holds, so the owner always owes an answer.
+    let len = if transport == Transport::Tcp { 4 << 20 } else { 1 << 12 };
+    run(transport, 2, move |world| {
+        let window = world.window::<u8>(len)?;
+        if world.rank() == 1 {
+            world.from(0).recv_vec::<u8>()?;
+            drop(window);
+            return world.close();
+        }
+        let mut gets: VecDeque<_> = (0..8).map(|_| window.start_get(1, 0, vec![0; len])).collect();
+        world.to(1).send::<u8>(&[])?;
+        let error = loop {
+            match gets.pop_front().unwrap().wait() {
+                Ok(buffer) => gets.push_back(window.start_get(1, 0, buffer)),
+                Err(error) => break error,
+            }
+        };
+        assert_eq!(error.kind(), ErrorKind::PeerLeft, "{error}");
+        Ok(())
+    });
+}
+
+pub(crate) fn a_shrink_ends_a_close_that_waits_for_the_rank_that_shrinks(transport: Transport) {
+    run(transport, 2, |world| {
+        let window = world.window::<u64>(1)?;
+        if world.rank() == 0 {
+            world.to(1).send::<u8>(&[])?;
+            assert_eq!(window.close().unwrap_err().kind(), ErrorKind::Revoked);
+        } else {
+            world.from(0).recv_vec::<u8>()?;
+        }
+        world.shrink()?.window::<u64>(1)?.close()
+    });
+}
+
+pub(crate) fn a_shrink_stops_a_rank_that_spins_on_a_word(transport: Transport) {
+    let is_open = Barrier::new(3);
+    run(transport, 3, move |world| {
+        let window = world.window::<u64>(1)?;
+        is_open.wait();
+        match world.rank() {
+            0 => assert_eq!(world.from(2).recv_vec::<u8>().unwrap_err().rank(), Some(2)),
+            1 => {
+                let mut tries = std::iter::repeat_with(|| window.compare_and_swap(0, 0, 1, 2));
+                assert_eq!(tries.find_map(Result::err).unwrap().kind(), ErrorKind::Revoked);
+            }
+            _ => return Ok(()),
+        }
+        world.shrink()?.barrier()
+    });
+}
+
 pub(crate) fn the_hash_table_finds_what_any_rank_inserted(transport: Transport) {
     let number = |number| NonZeroU64::new(number).unwrap();
     run(transport, 3, move |world| {
@@ -239,7 +293,7 @@ pub(crate) fn the_hash_table_finds_what_any_rank_inserted(transport: Transport) 
         world.barrier()?;
         let more = (121..200).map(|key| table.insert(number(key), number(1)));
         let taken = more.collect::<Result<Vec<_>, _>>()?.into_iter().filter(|&it| it).count();
-        assert!(taken < 79, "a full table took every key");
+        assert!(taken <= 3 * 48 - 120, "the table took more keys than it has slots");
         table.close()
     });
 }

@@ -187,6 +187,9 @@ impl CompletionQueue for Cq {
     fn resize(&self, entries: u32) -> Result<(), Error> {
         let mut world = self.0.world();
         let host = world.pins[&self.0.id].0;
+        if !world.hosts[host].spec.can_resize_cq {
+            return Err(Error::call("ibv_resize_cq", Errno::OPNOTSUPP));
+        }
         rule(entries <= world.hosts[host].spec.cq_depth, "a CQ is larger than the device allows");
         // The new ring is pinned before the old one is let go.
         let ring = world.pin("ibv_resize_cq", host, entries as usize * ENTRY)?;

@@ -29,6 +29,7 @@ pub(super) struct Spec {
     pub(super) queue_depth: u32,
     pub(super) srq_depth: u32,
     pub(super) cq_depth: u32,
+    pub(super) can_resize_cq: bool,
     pub(super) read_depth: u8,
     /// Rings count against it too, as on mlx5.
     pub(super) locked_limit: usize,
@@ -58,6 +59,7 @@ impl Spec {
         queue_depth: 32768,
         srq_depth: 32767,
         cq_depth: 4 << 20,
+        can_resize_cq: true,
         read_depth: 16,
         // The global pool's regions depend on what other tests have allocated.
         locked_limit: 1 << 30,

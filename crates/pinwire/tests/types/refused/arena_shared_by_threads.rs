@@ -1,0 +1,5 @@
+fn share(_: &impl Sync) {}
+
+fn main() {
+    share(&pinwire::Arena::<u64>::new());
+}

@@ -1,0 +1,5 @@
+fn main() -> pinwire::Result<()> {
+    let window = pinwire::init()?.window::<u64>(1)?;
+    window.close()?;
+    window.put(0, 0, &[1])
+}
