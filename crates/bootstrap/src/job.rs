@@ -48,7 +48,17 @@ struct Profile {
 
 impl Job {
     /// Trades addresses with every other rank.
-    pub fn join(mut meeting: Meeting<'_>, settings: &Settings) -> Result<Self, Error> {
+    pub fn join(meeting: Meeting<'_>, settings: &Settings) -> Result<Self, Error> {
+        Self::join_with(meeting, settings, |_| Ok(()))
+    }
+
+    /// As [`Job::join`], calling `prepare` once it is known where the ranks are. If that fails on any
+    /// rank, all of them hear why, and none is left waiting.
+    pub fn join_with(
+        mut meeting: Meeting<'_>,
+        settings: &Settings,
+        prepare: impl FnOnce(&Roster) -> Result<(), String>,
+    ) -> Result<Self, Error> {
         let (rank, size) = (meeting.rank, meeting.size);
         reserve_descriptors(size);
         let (door, salt) =
@@ -59,7 +69,9 @@ impl Job {
 
         // A failure is shared too, so that every rank can say what went wrong.
         let mut listeners = Vec::new();
-        let addresses = roster.listen(settings, &mut listeners).map_err(|error| error.to_string());
+        let addresses = prepare(&roster).and_then(|()| {
+            roster.listen(settings, &mut listeners).map_err(|error| error.to_string())
+        });
         for (rank, addresses) in meeting.share(&addresses)?.into_iter().enumerate() {
             let member = &mut roster.members[rank];
             let failed =
@@ -149,8 +161,14 @@ impl Roster {
 
     pub(crate) fn network_routes(&self, rank: u32) -> impl Iterator<Item = Address> {
         let is_near = self.host_of(rank) == self.host_of(self.rank);
-        let addresses = self.addresses_of(rank).iter().copied();
-        addresses.filter(move |address| address.ip().is_loopback() == is_near).map(Address::Tcp)
+        let all = self.addresses_of(rank).iter().copied();
+        let all = all.filter(|address| address.ip().is_loopback() == is_near);
+        // An address that this host has too, such as docker0's, leads here, and a refusal there would
+        // pass for the peer's exit. It is of use only if the two differ in nothing but their names.
+        let mine = self.addresses_of(self.rank);
+        let (shared, distinct): (Vec<_>, Vec<_>) =
+            all.partition(|address| mine.iter().any(|own| own.ip() == address.ip()));
+        if distinct.is_empty() { shared } else { distinct }.into_iter().map(Address::Tcp)
     }
 
     fn member(&self, rank: u32) -> &Member {

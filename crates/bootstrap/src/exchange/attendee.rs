@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::ToSocketAddrs;
 use std::time::{Duration, Instant};
 
-use super::coordinator::{DOOR, LINGER, Offer, Reply};
+use super::coordinator::{LINGER, Offer, Reply, door_of};
 use super::{Exchange, Gathered};
 use crate::error::Context;
 use crate::net::{Address, Dial, Key, Purpose, Reason, Request, Stream, Verdict, Watch};
@@ -25,7 +25,7 @@ pub(super) struct Attendee {
 impl Attendee {
     /// Calls until rank 0 answers, since it may start last and its name may not resolve until then.
     pub(super) fn join(place: &Rendezvous, key: &Key, deadline: Instant) -> Result<Self, Error> {
-        let Rendezvous { rank, size, coordinator } = place;
+        let Rendezvous { rank, size, coordinator, .. } = place;
         let request = Request { rank: *rank, purpose: Purpose::Join };
         let action = format!("join rank 0 at {coordinator}");
         let started = Instant::now();
@@ -33,8 +33,8 @@ impl Attendee {
             let problem = match resolve(coordinator) {
                 Err(error) => error.to_string(),
                 Ok(addresses) => {
-                    let dial =
-                        Dial::start(key, DOOR, request, addresses, Instant::now() + CONNECT_TIME);
+                    let connect_by = Instant::now() + CONNECT_TIME;
+                    let dial = Dial::start(key, door_of(place), request, addresses, connect_by);
                     match dial.finish(deadline).cannot(&action)? {
                         Ok((Verdict::Welcome, socket)) => {
                             return Ok(Self { size: *size, stream: Stream::new(socket), deadline });
@@ -51,7 +51,8 @@ impl Attendee {
             if Instant::now() + pause >= deadline {
                 return Err(Error::Startup(format!(
                     "rank {rank} cannot {action} within PINWIRE_STARTUP_TIMEOUT ({problem}). Check \
-                     that rank 0 was started on that host, and that no firewall is in the way"
+                     that rank 0 was started on that host, that no firewall is in the way, and that \
+                     no other process has taken rank {rank}"
                 )));
             }
             std::thread::sleep(pause);

@@ -15,8 +15,6 @@ use crate::net::{Address, Door, Id, Key, Purpose, Ready, Stream, Verdict, Watch}
 use crate::settings::Coordinator;
 use crate::{Error, Rendezvous, Settings};
 
-pub(super) const DOOR: Id = *b"the coordinator.";
-
 /// How long a failed meeting stays open, to tell ranks that are still on their way what went wrong.
 pub(super) const LINGER: Duration = Duration::from_secs(1);
 
@@ -30,6 +28,11 @@ pub(super) struct Offer {
 }
 
 pub(super) type Reply = Result<Gathered, String>;
+
+/// A rank of another job finds that this is not its door, and so never knocks.
+pub(super) fn door_of(place: &Rendezvous) -> Id {
+    (u128::from_le_bytes(*b"the coordinator.") ^ u128::from(place.job)).to_le_bytes()
+}
 
 pub(super) fn meet<'a>(
     place: &Rendezvous,
@@ -51,7 +54,7 @@ pub(super) fn meet<'a>(
     reserve_descriptors(size);
     match listen(&place.coordinator) {
         Ok(listener) => {
-            let door = Some(Door::new(DOOR, key, vec![listener], size as usize));
+            let door = Some(Door::new(door_of(&place), key, vec![listener], size as usize));
             let has_secret = settings.given_secret().is_some();
             Ok(Meeting::new(
                 0,
@@ -164,8 +167,18 @@ impl Chair {
                 }
             }
         }
+        self.refuse_extras()?;
         self.door = None;
         Ok(round.into_iter().flatten().collect())
+    }
+
+    /// A process too many may have come in and not yet spoken. Its bytes would spoil the next round.
+    fn refuse_extras(&self) -> Result<(), String> {
+        let mut seats: Round = vec![None; self.size as usize];
+        for rank in self.guests.iter().map(|guest| guest.rank).chain([0]) {
+            seat(&mut seats, rank, Vec::new())?;
+        }
+        Ok(())
     }
 
     fn admit(&mut self, ready: &Ready) {
@@ -225,17 +238,28 @@ impl Chair {
 
 fn record(round: &mut Round, rank: u32, offer: Offer) -> Result<(), String> {
     let size = round.len();
-    match round.get_mut(rank as usize).filter(|_| offer.size as usize == size) {
-        None => Err(format!(
+    if offer.size as usize != size {
+        return Err(format!(
             "rank {rank} was told that the job has {} ranks, and rank 0 that it has {size}: give \
              every rank the same size",
             offer.size
+        ));
+    }
+    seat(round, rank, offer.bytes)
+}
+
+fn seat(round: &mut Round, rank: u32, bytes: Vec<u8>) -> Result<(), String> {
+    let size = round.len();
+    match round.get_mut(rank as usize) {
+        None => Err(format!(
+            "rank {rank} has come, but rank 0 was told that the job has {size} ranks: give every \
+             rank the same size"
         )),
         Some(Some(_)) => {
             Err(format!("two processes claim to be rank {rank}: give each its own rank"))
         }
         Some(entry) => {
-            *entry = Some(offer.bytes);
+            *entry = Some(bytes);
             Ok(())
         }
     }

@@ -15,6 +15,7 @@ use crate::error::Context;
 use crate::launcher::check_place;
 
 const SUCCESS: Status = 0;
+const TIMEOUT: Status = -24;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const BOOL: u16 = 1;
@@ -159,7 +160,10 @@ impl Pmix {
         ];
         let everyone = Process { rank: RANK_WILDCARD, ..self.me };
         // SAFETY: both arrays are valid for the lengths given.
-        self.check(unsafe { (self.functions.fence)(&everyone, 1, options.as_ptr(), options.len()) })
+        match unsafe { (self.functions.fence)(&everyone, 1, options.as_ptr(), options.len()) } {
+            TIMEOUT => Err("some did not arrive within PINWIRE_STARTUP_TIMEOUT".into()),
+            status => self.check(status),
+        }
     }
 
     /// Calls `read` on the value of `key`, if it is of that `kind`.

@@ -3,6 +3,7 @@
 mod slurm;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use crate::settings::{Coordinator, MAX_RANKS};
 use crate::{Environment, Error, Settings};
@@ -40,6 +41,8 @@ pub struct Rendezvous {
     pub size: u32,
     /// Where rank 0 listens.
     pub coordinator: Coordinator,
+    /// The launcher's number for the job, or 0. It keeps apart jobs that share a secret and a port.
+    pub job: u64,
 }
 
 /// Variables in which launchers give the job's size.
@@ -61,11 +64,20 @@ impl Launcher {
         if settings.rank.is_some() || settings.size.is_some() {
             manual(settings)
         } else if has("RANK") && has("WORLD_SIZE") {
-            torchrun(settings, environment).map(Self::Torchrun)
+            let place = torchrun(settings, environment)?;
+            // Images and schedulers set these two for a whole container, whatever is started in it.
+            if place.size == 1 && !has("TORCHELASTIC_RUN_ID") {
+                let rivals = SIZES.into_iter().chain(["SLURM_STEP_NUM_TASKS"]);
+                refuse_to_split(environment, "RANK and WORLD_SIZE", rivals)?;
+            }
+            Ok(Self::Torchrun(place))
         } else if has("PMI_FD") && has("PMI_RANK") {
             let (rank, size) = place(environment, "PMI_RANK", "PMI_SIZE")?;
+            if size == 1 {
+                refuse_to_split(environment, "PMI_FD, PMI_RANK and PMI_SIZE", SIZES)?;
+            }
             Ok(Self::Pmi { rank, size, descriptor: required(environment, "PMI_FD", "PMI_RANK")? })
-        } else if has("PMIX_NAMESPACE") && has("PMIX_RANK") {
+        } else if has("PMIX_NAMESPACE") && has("PMIX_RANK") && !slurm::inherits_pmix(environment) {
             Ok(Self::Pmix)
         } else if has("SLURM_STEP_NUM_TASKS") {
             let step = slurm::step(settings, environment)?;
@@ -77,6 +89,18 @@ impl Launcher {
             manual(settings)
         } else {
             refuse_other_sizes(environment, 1).map(|()| Self::None)
+        }
+    }
+
+    /// Whether no launcher expects more of this process: there is none, or it is the only task of
+    /// one, as in a shell from `srun --pty`.
+    pub fn is_idle(&self, environment: &Environment) -> bool {
+        match self {
+            Self::None => true,
+            Self::Torchrun(place) | Self::Slurm(place) => place.size == 1,
+            Self::Pmi { size, .. } => *size == 1,
+            Self::Pmix => slurm::is_only_pmix_task(environment),
+            Self::Manual(_) => false,
         }
     }
 }
@@ -105,7 +129,7 @@ fn manual(settings: &Settings) -> Result<Launcher, Error> {
     let size = settings.size.ok_or_else(|| missing("PINWIRE_SIZE"))?;
     check_place(("PINWIRE_RANK", rank), ("PINWIRE_SIZE", size))?;
     match settings.coordinator.clone() {
-        Some(coordinator) => Ok(Launcher::Manual(Rendezvous { rank, size, coordinator })),
+        Some(coordinator) => Ok(Launcher::Manual(Rendezvous { rank, size, coordinator, job: 0 })),
         None if size == 1 => Ok(Launcher::None),
         None => Err(missing("PINWIRE_COORDINATOR")),
     }
@@ -113,27 +137,27 @@ fn manual(settings: &Settings) -> Result<Launcher, Error> {
 
 fn torchrun(settings: &Settings, environment: &Environment) -> Result<Rendezvous, Error> {
     let (rank, size) = place(environment, "RANK", "WORLD_SIZE")?;
-    let job = environment.number("MASTER_PORT")?.unwrap_or_default();
+    let job = environment.number("MASTER_PORT")?.unwrap_or_default().into();
     let host = if size == 1 || environment.number("LOCAL_WORLD_SIZE")? == Some(size) {
         None
     } else {
         let host = environment.text("MASTER_ADDR").or(settings.coordinator.as_ref().map(|_| ""));
         Some(host.ok_or_else(|| absent("MASTER_ADDR", "WORLD_SIZE"))?)
     };
-    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "torchrun", job.into()) })
+    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "torchrun", job), job })
 }
 
 /// Where the ranks of launcher's job number `job` meet. `host` is absent if there is only this one.
 fn coordinator(settings: &Settings, host: Option<&str>, launcher: &str, job: u64) -> Coordinator {
     // These lie below both the kernel's ephemeral ports and torchrun's own.
-    const FIRST_PORT: u16 = 20_000;
-    const PORTS: u64 = 9_000;
+    const PORTS: RangeInclusive<u16> = 20_000..=28_999;
     settings.coordinator.clone().unwrap_or_else(|| match host {
         None => Coordinator::Local(format!("pinwire-{launcher}-{job}")),
         Some(host) => {
-            let chosen = settings.ports.as_ref().map(|ports| *ports.start());
+            let ports = settings.ports.clone().unwrap_or(PORTS);
+            let port = ports.start() + (job % ports.len() as u64) as u16;
             let host = host.trim_matches(['[', ']']).to_lowercase();
-            Coordinator::Network(host, chosen.unwrap_or(FIRST_PORT + (job % PORTS) as u16))
+            Coordinator::Network(host, port)
         }
     })
 }
@@ -172,6 +196,21 @@ fn refuse_other_sizes(environment: &Environment, size: u32) -> Result<(), Error>
     let differs =
         |name: &&str| matches!(environment.number(name), Ok(Some(other)) if other != size);
     SIZES.into_iter().find(differs).map_or(Ok(()), |name| Err(not_understood(name)))
+}
+
+/// The variables of a job of one, which `ours` names, may be left over from around a larger job.
+fn refuse_to_split(
+    environment: &Environment,
+    ours: &str,
+    sizes: impl IntoIterator<Item = &'static str>,
+) -> Result<(), Error> {
+    let is_larger = |name: &&str| matches!(environment.number(name), Ok(Some(2..)));
+    sizes.into_iter().find(is_larger).map_or(Ok(()), |larger| {
+        Err(Error::Setting(format!(
+            "{ours} describe a job of one rank, but {larger} describes a larger one. Unset \
+             the former to join that job, or set PINWIRE_RANK=0 and PINWIRE_SIZE=1 to run alone"
+        )))
+    })
 }
 
 fn not_understood(variable: &str) -> Error {

@@ -10,9 +10,25 @@ pub(super) fn step(settings: &Settings, environment: &Environment) -> Result<Ren
     let first = first_node(nodes);
     let host = (first != nodes.replace(['[', ']'], "")).then_some(first.as_str());
     let number = |name| environment.number(name).map(|number| u64::from(number.unwrap_or(0)));
-    // A prime keeps the steps of nearby jobs on different ports.
-    let job = number("SLURM_JOB_ID")? * 1009 + number("SLURM_STEP_ID")?;
-    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "slurm", job) })
+    // A prime above the steps of any job keeps those of nearby jobs on different ports.
+    let job = number("SLURM_JOB_ID")? * 1_000_003 + number("SLURM_STEP_ID")?;
+    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "slurm", job), job })
+}
+
+/// Whether the PMIx variables are those of an outer step, such as the shell that started this one.
+pub(super) fn inherits_pmix(environment: &Environment) -> bool {
+    let steps = pmix_step(environment).zip(environment.text("SLURM_STEP_ID"));
+    steps.is_some_and(|(theirs, ours)| theirs != ours)
+}
+
+pub(super) fn is_only_pmix_task(environment: &Environment) -> bool {
+    pmix_step(environment).is_some() && environment.text("SLURM_STEP_NUM_TASKS") == Some("1")
+}
+
+/// Slurm names a namespace `slurm.pmix.JOB.STEP`.
+fn pmix_step(environment: &Environment) -> Option<&str> {
+    let name = environment.text("PMIX_NAMESPACE")?.strip_prefix("slurm.pmix.")?;
+    Some(name.split_once('.')?.1)
 }
 
 /// The first name in a list such as `rack[1-2]n[07,09-12],login`.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,14 @@ impl Address {
         let (socket, address) = self.socket()?;
         match socket.connect(&address) {
             Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
+            // A call to a free port of this host may be given that very port, and so answer itself.
+            _ if matches!(self, Self::Tcp(_))
+                && socket.local_addr()?.as_socket() == address.as_socket() =>
+            {
+                // A reset leaves the port free at once for the rank that it is meant for.
+                socket.set_linger(Some(Duration::ZERO))?;
+                Err(Errno::CONNREFUSED.into())
+            }
             _ => Ok(socket),
         }
     }

@@ -129,7 +129,8 @@ impl Secret {
         File::open(path)
             .and_then(|file| file.take(2 * Self::LONGEST as u64).read_to_end(&mut bytes))
             .map_err(|error| format!("expected a file that this user can read ({error})"))?;
-        Self::new(bytes.trim_ascii())
+        // Some editors start a file with a byte-order mark.
+        Self::new(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii())
     }
 
     fn new(bytes: &[u8]) -> Result<Self, String> {

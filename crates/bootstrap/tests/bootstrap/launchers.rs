@@ -1,6 +1,6 @@
 use pinwire_bootstrap::Launcher;
 
-use crate::support::{assert_fails, detect};
+use crate::support::{assert_fails, detect, environment};
 
 const SLURM: &str = "SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=4;SLURM_JOB_ID=7;SLURM_STEP_ID=2";
 
@@ -61,11 +61,11 @@ fn a_missing_or_impossible_variable_is_named() {
 #[test]
 fn a_slurm_step_meets_on_its_first_node() {
     for (nodes, place) in [
-        ("n[07-09,12],m1", "n07:27065"),
-        ("rack[1-2]n[3,5]", "rack1n3:27065"),
-        ("a,b[1-2]", "a:27065"),
-        ("n1", "@pinwire-slurm-7065"),
-        ("n[1]", "@pinwire-slurm-7065"),
+        ("n[07-09,12],m1", "n07:27023"),
+        ("rack[1-2]n[3,5]", "rack1n3:27023"),
+        ("a,b[1-2]", "a:27023"),
+        ("n1", "@pinwire-slurm-7000023"),
+        ("n[1]", "@pinwire-slurm-7000023"),
     ] {
         let variables = format!("{SLURM};SLURM_STEP_NODELIST={nodes}");
         assert_eq!(meeting_place(&variables), format!("1 of 4 at {place}"));
@@ -77,10 +77,51 @@ fn torchrun_meets_beside_its_own_port_unless_told_where() {
     for (more, place) in [
         ("", "n1:22500"),
         ("LOCAL_WORLD_SIZE=4", "@pinwire-torchrun-29500"),
-        ("PINWIRE_PORTS=4000-4100", "n1:4000"),
+        ("PINWIRE_PORTS=4000-4100", "n1:4008"),
         ("PINWIRE_COORDINATOR=n2:99", "n2:99"),
     ] {
         let variables = format!("RANK=3;WORLD_SIZE=4;MASTER_ADDR=n1;MASTER_PORT=29500;{more}");
         assert_eq!(meeting_place(&variables), format!("3 of 4 at {place}"));
+    }
+}
+
+#[test]
+fn what_is_left_of_an_outer_job_of_one_never_splits_a_larger_job() {
+    let step = format!("{SLURM};SLURM_STEP_NODELIST=n1");
+    let mpirun = "PMIX_NAMESPACE=job;PMIX_RANK=1;OMPI_COMM_WORLD_SIZE=4";
+    for (outer, inner, larger) in [
+        ("RANK=0;WORLD_SIZE=1", mpirun, "OMPI_COMM_WORLD_SIZE"),
+        ("RANK=0;WORLD_SIZE=1", "PMI_FD=9;PMI_RANK=1;PMI_SIZE=4", "PMI_SIZE"),
+        ("RANK=0;WORLD_SIZE=1", &step, "SLURM_STEP_NUM_TASKS"),
+        ("PMI_FD=9;PMI_RANK=0;PMI_SIZE=1", mpirun, "OMPI_COMM_WORLD_SIZE"),
+    ] {
+        assert_fails(detect(&format!("{outer};{inner}")), &["a job of one rank", larger]);
+    }
+    for (more, launcher) in [
+        ("RANK=0;WORLD_SIZE=1;TORCHELASTIC_RUN_ID=none", "torchrun"),
+        ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0", "srun"),
+        ("PMIX_RANK=1;PMIX_NAMESPACE=slurm.pmix.7.2", "PMIx"),
+    ] {
+        assert_eq!(detect(&format!("{step};{more}")).unwrap().to_string(), launcher);
+    }
+}
+
+#[test]
+fn the_only_task_of_a_step_is_free_to_start_a_job_of_its_own() {
+    let shell = "SLURM_PROCID=0;SLURM_STEP_NUM_TASKS=1;SLURM_STEP_ID=0;SLURM_STEP_NODELIST=n1";
+    for (more, is_idle) in [
+        ("", true),
+        ("PMI_FD=9;PMI_RANK=0;PMI_SIZE=1", true),
+        ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0", true),
+        ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0;SLURM_STEP_NUM_TASKS=2", false),
+        ("PMIX_RANK=0;PMIX_NAMESPACE=mpirun", false),
+        ("PINWIRE_RANK=0;PINWIRE_SIZE=1;PINWIRE_COORDINATOR=@a", false),
+    ] {
+        let variables = format!("{shell};{more}");
+        assert_eq!(
+            detect(&variables).unwrap().is_idle(&environment(&variables)),
+            is_idle,
+            "{more}"
+        );
     }
 }

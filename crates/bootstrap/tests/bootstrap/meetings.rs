@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use pinwire_bootstrap::{Job, Meeting, Settings};
 
-use crate::support::{assert_fails, by_hand, join, join_all, start, unique_name, unique_port};
+use crate::support::{
+    assert_fails, by_hand, detect, join, join_all, settings, start, unique_name, unique_port,
+};
 
 #[test]
 fn ranks_meet_even_when_rank_0_starts_last() {
@@ -60,6 +62,54 @@ fn every_rank_hears_of_a_duplicate() {
         for outcome in join_all(ranks.map(|rank| by_hand(rank, 3, &coordinator, "s"))) {
             assert_fails(outcome, &[&format!("two processes claim to be rank {twice}")]);
         }
+    }
+}
+
+#[test]
+fn a_rank_too_many_is_named_even_before_it_has_spoken() {
+    for (rank, size, phrase) in
+        [(1, 2, "two processes claim to be rank 1"), (2, 3, "rank 2 has come")]
+    {
+        let coordinator = unique_name();
+        let [first, second] = [0, 1].map(|rank| by_hand(rank, 2, &coordinator, "s"));
+        let first = start(move || join(&first));
+        let extra = by_hand(rank, size, &coordinator, "s");
+        let _silent =
+            Meeting::through(&detect(&extra).unwrap(), &settings(&extra).unwrap()).unwrap();
+        assert_fails(join(&second), &[phrase]);
+        assert_fails(first(), &[phrase]);
+    }
+}
+
+#[test]
+fn a_rank_of_another_slurm_step_stays_out_though_it_has_the_secret_and_the_port() {
+    let coordinator = unique_port();
+    let task = |step, rank| {
+        format!(
+            "SLURM_JOB_ID=7;SLURM_STEP_ID={step};SLURM_PROCID={rank};SLURM_STEP_NUM_TASKS=2;\
+             SLURM_STEP_NODELIST=n1;PINWIRE_SECRET=s;PINWIRE_COORDINATOR={coordinator}"
+        )
+    };
+    let first = task(0, 0);
+    let first = start(move || join(&first));
+    let stray = format!("{};PINWIRE_STARTUP_TIMEOUT=500ms", task(1, 1));
+    assert_fails(join(&stray), &["rank 1 cannot join rank 0"]);
+    join(&task(0, 1)).unwrap();
+    first().unwrap();
+}
+
+#[test]
+fn every_rank_hears_why_one_could_not_prepare() {
+    let ranks = Meeting::among_threads(3).unwrap().into_iter().map(|open| {
+        start(move || {
+            Job::join_with(open(), &Settings::default(), |roster| match roster.rank() {
+                1 => Err("its device is missing".into()),
+                _ => Ok(()),
+            })
+        })
+    });
+    for finish in ranks.collect::<Vec<_>>() {
+        assert_fails(finish(), &["rank 1 on", "its device is missing"]);
     }
 }
 

@@ -91,7 +91,7 @@ fn the_builder_wins_even_over_a_malformed_variable() {
 #[test]
 fn a_secret_file_matches_the_variable_and_neither_is_printed() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "sesame\n").unwrap();
+    std::fs::write(&file, "\u{feff}sesame \r\n\n").unwrap();
     let variable = format!("PINWIRE_SECRET_FILE={}", file.path().display());
     let from_file = settings(&variable).unwrap();
     assert_eq!(from_file.given_secret(), settings("PINWIRE_SECRET=sesame").unwrap().given_secret());

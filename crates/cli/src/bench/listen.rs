@@ -1,6 +1,7 @@
 //! `pinwire bench --listen`: rank 0 of two, which tells a person how to start the other.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
 use pinwire::Builder;
@@ -11,25 +12,39 @@ use crate::launch::random_hex;
 use crate::report::say;
 
 /// Next to perftest's 18515, so that both can run.
-const DEFAULT_PORT: u16 = 18516;
+const DEFAULT_PORTS: RangeInclusive<u16> = 18516..=18615;
 /// Bridges whose addresses usually mean nothing on another host.
 const PRIVATE_BRIDGES: [&str; 5] = ["docker", "br-", "virbr", "cni", "podman"];
 
 /// Prints the other side's command, and returns this side's place in the job.
 pub(super) fn invite(args: &Args, settings: &Settings) -> Result<Builder> {
     let interface = best_interface(settings)?;
-    let port = settings.ports.as_ref().map_or(DEFAULT_PORT, |ports| *ports.start());
-    let coordinator = SocketAddr::new(interface.address, port);
+    let coordinator = free_port(&interface, settings)?;
+    // Each side calls the other, so a firewall that needs the range needs it on both.
+    let ports = settings.ports.as_ref();
+    let ports = ports.map(|ports| format!("PINWIRE_PORTS={}-{} ", ports.start(), ports.end()));
     let secret = random_hex::<16>()?;
     say(format_args!(
         "listening on {} (PINWIRE_INTERFACE chooses another). Within {}, run this on the other \
          host:\n\nPINWIRE_RANK=1 PINWIRE_SIZE=2 PINWIRE_COORDINATOR='{coordinator}' \
-         PINWIRE_SECRET={secret} pinwire bench {}\n",
+         PINWIRE_SECRET={secret} PINWIRE_SECRET_FILE= {}pinwire bench {}\n",
         interface.name,
         humantime::format_duration(settings.startup_timeout),
+        ports.unwrap_or_default(),
         options(args),
     ));
     Ok(Builder::new().rank(0).size(2).coordinator(coordinator).secret(secret))
+}
+
+fn free_port(interface: &Interface, settings: &Settings) -> Result<SocketAddr> {
+    let ports = settings.ports.clone().unwrap_or(DEFAULT_PORTS);
+    let mut addresses = ports.clone().map(|port| SocketAddr::new(interface.address, port));
+    addresses.find(|address| TcpListener::bind(address).is_ok()).with_context(|| {
+        let (first, last) = ports.into_inner();
+        format!(
+            "cannot listen on {interface} at any port from {first} to {last}; set PINWIRE_PORTS"
+        )
+    })
 }
 
 fn best_interface(settings: &Settings) -> Result<Interface> {

@@ -22,11 +22,11 @@ pub(crate) fn main(args: Args) -> Result<u8> {
     let environment = Environment::current();
     let settings = Settings::read(&Default::default(), &environment)?;
     match Launcher::detect(&settings, &environment)? {
-        Launcher::None if args.listen => {
+        launcher if launcher.is_idle(&environment) && args.listen => {
             check(&args, 2)?;
             be_a_rank(&args, listen::invite(&args, &settings)?).map(|()| 0)
         }
-        Launcher::None => start_ranks(&args),
+        launcher if launcher.is_idle(&environment) => start_ranks(&args),
         launcher if args.listen => {
             bail!("this is already a rank of a job ({launcher}); leave --listen out")
         }

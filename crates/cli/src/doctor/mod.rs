@@ -56,7 +56,7 @@ fn examine() -> Findings {
     if can_start {
         try_transports(&settings, &mut findings);
         if launcher.is_ok_and(|launcher| launcher != Launcher::None) {
-            trials::paths(settings.startup_timeout, &mut findings);
+            trials::paths(&settings, &mut findings);
         }
     }
     findings

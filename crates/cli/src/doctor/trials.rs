@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pinwire::{Builder, Group, Transport};
+use pinwire_bootstrap::Settings;
+use pinwire_bootstrap::settings::TransportChoice;
 
 use super::findings::{Findings, Loopback, Path};
 
@@ -15,6 +17,8 @@ const LOOPBACK_TIMEOUT: Duration = Duration::from_secs(30);
 const LOOPBACK_PORTS: RangeInclusive<u16> = 49152..=65535;
 const CHECK_THE_NETWORK: &str = "run this on every rank with the same PINWIRE_SECRET, let \
     PINWIRE_PORTS through the firewall, and check PINWIRE_INTERFACE, PINWIRE_GID_INDEX and the MTU";
+const FIND_THE_CAUSE: &str = "run this again with PINWIRE_TRANSPORT=verbs for the cause, and check \
+    PINWIRE_DEVICE and PINWIRE_GID_INDEX on both hosts";
 
 /// Says whether two ranks in this process can use `transport`.
 pub(super) fn loopback(transport: Transport, findings: &mut Findings) -> bool {
@@ -45,13 +49,19 @@ fn remedy(transport: Transport) -> &'static str {
 }
 
 /// Joins the launcher's job, and tests the path to each other rank.
-pub(super) fn paths(timeout: Duration, findings: &mut Findings) {
+pub(super) fn paths(settings: &Settings, findings: &mut Findings) {
     let world = match pinwire::init() {
         Ok(world) => world,
         Err(error) => return findings.fault(error, CHECK_THE_NETWORK),
     };
     findings.rank = Some(world.rank());
-    for (rank, outcome) in trade(&world, timeout) {
+    for (rank, outcome) in trade(&world, settings.startup_timeout) {
+        let has_fallen_back =
+            matches!(outcome, Ok(Transport::Tcp)) && settings.transport == TransportChoice::Auto;
+        if let Some(device) = world.device().filter(|_| has_fallen_back) {
+            let problem = format_args!("rank {rank} is reached by TCP, and not through {device}");
+            findings.warn(problem, FIND_THE_CAUSE);
+        }
         let transport = outcome.map_err(|error| {
             findings.fault(format_args!("no path to rank {rank}: {error:#}"), CHECK_THE_NETWORK);
         });

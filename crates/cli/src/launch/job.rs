@@ -54,6 +54,8 @@ impl Job {
         job.set("PINWIRE_SIZE", size.to_string());
         job.set("PINWIRE_COORDINATOR", coordinator);
         job.set("PINWIRE_SECRET", random_hex::<32>()?);
+        // A rank refuses two secrets, and a cluster's users often have this one set.
+        job.set("PINWIRE_SECRET_FILE", "");
         Ok(job)
     }
 

@@ -111,6 +111,17 @@ fn under_a_launcher_it_uses_the_ranks_that_there_are() {
 }
 
 #[test]
+fn it_starts_its_own_ranks_from_a_slurm_shell_that_names_a_secret_file() {
+    let mut secret = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut secret, b"sesame").unwrap();
+    let mut command = pinwire(&format!("bench pingpong --sizes 8 {QUICK}"));
+    command.env("SLURM_PROCID", "0").env("SLURM_STEP_NUM_TASKS", "1");
+    command.env("SLURM_STEP_NODELIST", "n1").env("PINWIRE_SECRET_FILE", secret.path());
+    let report: Value = serde_json::from_slice(&finish(&mut command).exited(0).stdout).unwrap();
+    assert_eq!(report["ranks"], 2);
+}
+
+#[test]
 fn ranks_with_different_options_fail_and_do_not_hang() {
     let mut command = shell("run -n 2", r#""$0" bench pingpong --sizes "$PINWIRE_RANK""#);
     finish(command.arg(PINWIRE)).exited(125).said("of [0] bytes").said("of [1] bytes");

@@ -43,6 +43,8 @@ fn sandbox(script: &str) -> Command {
 fn the_command_that_a_listening_bench_prints_joins_it_from_another_host() {
     let script = r#"
         : >/run/said
+        echo mine >/run/secret
+        export PINWIRE_SECRET_FILE=/run/secret
         pinwire bench pingpong --listen --sizes '8, 4 KiB' --time '1ms 5us' --json 2>>/run/said &
         until grep -q PINWIRE_SECRET /run/said; do kill -0 $!; sleep 0.05; done
         ip netns exec far sh -c "$(grep PINWIRE_SECRET /run/said)"
@@ -53,6 +55,21 @@ fn the_command_that_a_listening_bench_prints_joins_it_from_another_host() {
         assert_eq!(report["links"][0]["transport"], "tcp");
         assert_eq!(report["results"][1]["bytes"], 4096);
     }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn listening_benches_share_a_range_of_ports_until_it_is_full() {
+    let script = r#"
+        export PINWIRE_PORTS=4000-4001
+        for port in 4000 4001; do
+            pinwire bench barrier --listen &
+            until ss -Hltn | grep -q ":$port "; do kill -0 $!; sleep 0.05; done
+        done
+        pinwire bench barrier --listen"#;
+    let finished = finish(&mut sandbox(&format!("{IPV4}{TWO_HOSTS}{script}"))).exited(125);
+    let finished = finished.said("10.9.0.1:4001").said("PINWIRE_PORTS=4000-4001 pinwire bench");
+    finished.said("any port from 4000 to 4001");
 }
 
 #[test]

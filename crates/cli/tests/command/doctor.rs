@@ -57,14 +57,42 @@ fn under_a_launcher_every_rank_tests_its_path_to_every_other() {
 #[cfg(feature = "verbs")]
 #[test]
 #[ignore = "boots guests"]
-fn guests_show_their_device_and_reach_each_other_through_it() {
-    let mut command = pinwire("soft-roce --hosts 2 --");
-    let found = findings(command.args([PINWIRE, "doctor", "--json"]), 0).remove(0);
-    let port = &found["ports"][0];
-    assert_eq!((&port["device"], &port["mtu"]), (&json!("rxe0"), &json!(4096)));
-    assert_eq!(port["gids"][1]["address"], "198.18.0.1");
-    assert_eq!(found["other_hosts"], "verbs");
-    assert_eq!(found["paths"], json!([{"rank": 1, "transport": "verbs"}]));
+fn guests_connect_ports_with_different_mtus_and_skip_one_that_is_down() {
+    // By its name, the device that is down would be chosen first.
+    let script = r#"
+        set -e; PATH=$PATH:/usr/sbin:/sbin
+        ip link add unplugged type dummy
+        rdma link add down0 type rxe netdev unplugged
+        if [ "$PINWIRE_RANK" = 1 ]; then ip link set eth0 mtu 1500; fi
+        exec "$0" doctor --json"#;
+    let found = findings(shell("soft-roce --hosts 2", script).arg(PINWIRE), 0);
+    for (rank, mtu) in [4096, 1024].into_iter().enumerate() {
+        let found = &found[rank];
+        let port = |device: &str| {
+            found["ports"].as_array().unwrap().iter().find(|port| port["device"] == device).unwrap()
+        };
+        assert_eq!(port("down0")["is_active"], false, "{found}");
+        assert_eq!(port("rxe0")["mtu"], mtu, "{found}");
+        assert_eq!(port("rxe0")["gids"][1]["address"], format!("198.18.0.{}", rank + 1));
+        assert!(found["chosen_port"].as_str().unwrap().starts_with("rxe0:1"), "{found}");
+        assert_eq!(found["other_hosts"], "verbs");
+        assert_eq!(found["paths"], json!([{"rank": 1 - rank, "transport": "verbs"}]));
+    }
+}
+
+#[cfg(feature = "verbs")]
+#[test]
+#[ignore = "boots guests"]
+fn guests_that_fall_back_to_tcp_get_a_warning_with_a_remedy() {
+    // A link-local IPv6 GID at one end cannot reach an IPv4 one at the other.
+    let script =
+        r#"PINWIRE_TRANSPORT=auto PINWIRE_GID_INDEX=$PINWIRE_RANK exec "$0" doctor --json"#;
+    let finished = finish(shell("soft-roce --hosts 2", script).arg(PINWIRE));
+    let lines = finished.sorted_lines();
+    assert_eq!(lines.len(), 2, "{}", finished.errors());
+    for line in lines {
+        assert!(line.contains("reached by TCP, and not through rxe0"), "{line}");
+    }
 }
 
 #[cfg(feature = "verbs")]

@@ -36,9 +36,14 @@ impl Endpoint {
         let shm =
             Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
         let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
-        let job = Job::join(meeting, &settings).map_err(from_bootstrap)?;
+        let mut verbs = Ok(None);
+        let job = Job::join_with(meeting, &settings, |roster| {
+            verbs = verbs::open(&settings, roster);
+            verbs.as_ref().map(|_| ()).map_err(Error::to_string)
+        });
+        // This rank's own failure comes before the job's report of it.
+        let (verbs, job) = (verbs?, job.map_err(from_bootstrap)?);
         let roster = job.roster.clone();
-        let verbs = verbs::open(&settings, &roster)?;
         let device = verbs.as_ref().map(|verbs| verbs.describe().to_string());
         let handshakers = (shm.handshaker(), verbs.as_ref().map(Verbs::handshaker));
 

@@ -26,6 +26,29 @@ fn messages_and_bytes_are_counted_for_each_peer_and_direction() {
 }
 
 #[test]
+fn a_message_counts_once_however_it_is_sent_and_received() {
+    const ROUNDS: u64 = 200;
+    for transport in [Transport::Shm, Transport::Tcp] {
+        let body = |world: Group| {
+            let other = 1 - world.rank();
+            for _ in 0..ROUNDS {
+                world.to(other).send(&[7u64]).unwrap();
+                world.from(other).recv_into(&mut [0u64]).unwrap();
+                let posted = world.from(other).start_recv_into(vec![0u8; 20_000]);
+                world.to(other).start_send(vec![1u8; 20_000]).wait().unwrap();
+                posted.wait().unwrap();
+                world.to(other).give(world.alloc::<u8>(100_000).unwrap()).unwrap();
+                world.from(other).take::<u8>().unwrap();
+            }
+            let seen = world.counters(other).unwrap();
+            [[seen.messages_sent, seen.bytes_sent], [seen.messages_received, seen.bytes_received]]
+        };
+        let seen = with_deadline(move || Builder::new().transport(transport).local(2, body));
+        assert_eq!(seen.unwrap(), [[[3 * ROUNDS, 120_008 * ROUNDS]; 2]; 2], "{transport}");
+    }
+}
+
+#[test]
 fn sends_that_outrun_the_receivers_budget_count_as_stalls() {
     const MESSAGES: usize = 2000;
     let body = |world: Group| {

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod counters;
+mod events;
 mod failures;
 mod harness;
 mod processes;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pinwire::{Any, Builder, ErrorKind, Transport};
 use rustix::process::Signal;
 
-use crate::harness::{Program, all_to_all, await_release, eventually, fate_of, report};
+use crate::harness::{Program, all_to_all, await_release, by_hand, eventually, fate_of, report};
 
 const TRANSPORTS: [&str; 2] = ["PINWIRE_TRANSPORT=shm", "PINWIRE_TRANSPORT=tcp"];
 
@@ -25,6 +25,45 @@ fn a_misspelt_variable_is_an_error_from_init() {
 fn a_launcher_that_has_gone_is_an_error_from_init() {
     let mut rank = Program::new(report).start("PMI_FD=999 PMI_RANK=0 PMI_SIZE=2");
     rank.fails_with(&["Startup: ", "PMI_FD 999"]);
+}
+
+#[test]
+fn no_rank_waits_for_one_that_cannot_open_its_device() {
+    let program = Program::new(report);
+    let coordinator = format!("@no-device-{}", std::process::id());
+    let settings = ["PINWIRE_TRANSPORT=verbs PINWIRE_DEVICE=absent", ""];
+    let ranks = [0, 1].map(|rank| {
+        let place = by_hand(rank, 2, &coordinator);
+        program.start(&format!("{place} PINWIRE_STARTUP_TIMEOUT=1h {}", settings[rank]))
+    });
+    ranks.into_iter().for_each(|mut rank| rank.fails_with(&["verbs"]));
+}
+
+#[test]
+fn a_link_is_made_on_first_use_and_holds_one_descriptor() {
+    const RANKS: usize = 6;
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        // Waiting for any rank makes no link.
+        let receive = || world.from(Any).recv_vec::<u8>().map(drop);
+        if world.rank() != 0 {
+            receive()?;
+            world.to(0).send(&[1u8])?;
+            return receive();
+        }
+        let mut counts = Vec::new();
+        for peer in 1..RANKS {
+            assert_eq!(world.counters(peer)?.transport, None);
+            world.to(peer).send(&[1u8])?;
+            receive()?;
+            counts.push(fs::read_dir("/proc/self/fd").unwrap().count());
+        }
+        assert!(counts.windows(2).all(|pair| pair[1] == pair[0] + 1), "{counts:?}");
+        (1..RANKS).try_for_each(|peer| world.to(peer).send(&[1u8]))
+    });
+    for transport in TRANSPORTS {
+        program.job(RANKS, transport).iter_mut().for_each(|rank| drop(rank.succeeds()));
+    }
 }
 
 #[test]

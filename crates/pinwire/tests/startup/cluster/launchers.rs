@@ -11,14 +11,36 @@ fn assert_three_ranks_finish(mut launcher: Process) {
     }
 }
 
+/// Rank 1 runs, but never calls `init`.
+fn assert_the_wait_for_an_absent_rank_ends(program: &Program, launcher: &str) {
+    let script =
+        r#"[ "${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}" = 1 ] && exec sleep 999; exec "$@""#;
+    fs::write("/run/absent", script).unwrap();
+    let mut job =
+        program.start(&format!("PINWIRE_STARTUP_TIMEOUT=1s {launcher} -n 2 sh /run/absent"));
+    job.await_output("within PINWIRE_STARTUP_TIMEOUT");
+}
+
 #[test]
 #[ignore = "needs Open MPI and namespaces"]
 fn a_job_starts_and_exits_under_open_mpi() {
     let program = Program::new(report);
     sandboxed(|| {
-        assert_three_ranks_finish(
-            program.start("TMPDIR=/run mpirun.openmpi --allow-run-as-root --oversubscribe -n 3"),
-        );
+        let mpirun = "TMPDIR=/run mpirun.openmpi --allow-run-as-root --oversubscribe";
+        assert_three_ranks_finish(program.start(&format!("{mpirun} -n 3")));
+        assert_the_wait_for_an_absent_rank_ends(&program, mpirun);
+    });
+}
+
+#[test]
+#[ignore = "needs Open MPI and namespaces"]
+fn a_second_start_under_open_mpi() {
+    let program = Program::new(|| (0..3).try_for_each(|_| report()));
+    sandboxed(|| {
+        let mpirun = "TMPDIR=/run mpirun.openmpi --allow-run-as-root --oversubscribe";
+        let output =
+            program.start(&format!("PINWIRE_STARTUP_TIMEOUT=10s {mpirun} -n 3")).succeeds();
+        assert_eq!(output.matches("of 3: shm shm shm.").count(), 9, "{output}");
     });
 }
 
@@ -30,6 +52,7 @@ fn a_job_starts_and_exits_under_mpich() {
         assert_three_ranks_finish(program.start("mpiexec.mpich -n 3"));
         let mut unsupported = program.start("mpiexec.mpich -pmi-port -n 1");
         unsupported.await_output("PMI_PORT is set");
+        assert_the_wait_for_an_absent_rank_ends(&program, "mpiexec.mpich");
     });
 }
 
@@ -45,7 +68,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=node0 NodeAddr=127.0.0.1 CPUs=4
+NodeName=node0 NodeAddr=127.0.0.1 CPUs=12
 PartitionName=all Nodes=node0 Default=YES State=UP
 ";
 
@@ -72,6 +95,12 @@ fn a_job_starts_and_exits_under_slurm_in_every_mode() {
         assert!(is_up, "{:#?}", daemons.each_ref().map(Process::output));
         for mode in ["none", "pmi2", "pmix"] {
             assert_three_ranks_finish(program.start(&format!("{conf} srun --mpi={mode} -n 3")));
+        }
+        // As from an interactive shell, whose own PMIx variables the inner step inherits.
+        let nested = "salloc -n 4 srun --mpi=pmix -n 1 srun --overlap --mpi=none -n 3";
+        assert_three_ranks_finish(program.start(&format!("{conf} {nested}")));
+        for mode in ["none", "pmi2", "pmix"] {
+            assert_the_wait_for_an_absent_rank_ends(&program, &format!("{conf} srun --mpi={mode}"));
         }
     });
 }

@@ -142,6 +142,21 @@ fn settings_that_cannot_work_across_hosts_are_explained() {
 
 #[test]
 #[ignore = "needs namespaces"]
+fn a_rank_that_waits_for_rank_0_does_not_take_its_port_by_calling_itself() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        shell("echo 7000 7000 >/proc/sys/net/ipv4/ip_local_port_range");
+        let start = |rank| {
+            let place = by_hand(rank, 2, "127.0.0.1:7000");
+            program.start(&format!("{place} PINWIRE_STARTUP_TIMEOUT=200ms"))
+        };
+        start(1).fails_with(&["refused"]);
+        start(0).fails_with(&["rank 1 of 2 did not arrive"]);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
 fn every_rank_of_a_host_that_falls_silent_is_reported() {
     let program = Program::new(|| {
         let world = pinwire::init()?;
@@ -156,11 +171,13 @@ fn every_rank_of_a_host_that_falls_silent_is_reported() {
         Ok(())
     });
     sandboxed(|| {
-        make_hosts(2, "10.9.0.N/24");
+        make_hosts(3, "10.9.0.N/24");
+        // Rank 0 has no connection to rank 3, and so has to call it. That its own docker0 refuses
+        // the call is no sign that rank 3 has exited.
         let mut ranks =
-            job(&program, &[0, 1, 1, 1, 1, 1, 1, 1], "node0:7000", "PINWIRE_SILENCE_TIMEOUT=2s");
+            job(&program, &[0, 1, 1, 2, 1, 1, 1, 1], "node0:7000", "PINWIRE_SILENCE_TIMEOUT=2s");
         ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
-        shell("ip link set port1 nomaster");
+        shell("ip link set port0 nomaster");
         assert_eq!(ranks[0].succeeds().matches("was silent").count(), 7);
     });
 }
