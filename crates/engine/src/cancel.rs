@@ -97,7 +97,9 @@ impl<T: Transport> Engine<T> {
                 let message = self.restore(arrived, span);
                 self.core.set_stage(id, ReceiveStage::Ended(Ok(arrived), Some(message)));
             }
-            ReceiveStage::Ended(Err(ref fault), _) if receive.filter.source.is_none() => {
+            ReceiveStage::Ended(Err(ref fault), _)
+                if receive.is_hopeless && receive.filter.source.is_none() =>
+            {
                 let (context, fault) = (receive.filter.context, (**fault).clone());
                 self.core.report_again(context, fault);
             }

@@ -284,7 +284,7 @@ impl Core {
     fn fail_hopeless_receives(&mut self) {
         for (filter, receive) in self.posted.in_order() {
             if let Err(fault) = self.may_hear_from(&filter) {
-                self.end_receive(receive, Err(fault), None);
+                self.end_hopeless(receive, fault);
             }
         }
     }

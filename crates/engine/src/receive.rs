@@ -45,6 +45,8 @@ pub(crate) struct Receive {
     pub(crate) filter: Filter,
     /// It was started on a claimed message, and wants no other.
     pub(crate) is_for_claim: bool,
+    /// It failed with no message, so its fault may be the one report of a loss.
+    pub(crate) is_hopeless: bool,
     pub(crate) order: u64,
     pub(crate) target: Target,
     /// Empty while its message has it.
@@ -142,8 +144,17 @@ impl Core {
     ) -> ReceiveId {
         self.unfinished += 1;
         let (order, stage, is_loan) = (self.tick(), ReceiveStage::Loose, span.is_loan());
-        let receive =
-            Receive { filter, is_for_claim, order, target, span, is_loan, stage, waker: None };
+        let receive = Receive {
+            filter,
+            is_for_claim,
+            is_hopeless: false,
+            order,
+            target,
+            span,
+            is_loan,
+            stage,
+            waker: None,
+        };
         ReceiveId(self.receives.insert(receive))
     }
 
@@ -152,7 +163,7 @@ impl Core {
         if let Some(message) = self.waiting.first_for(&filter) {
             self.pair(message, id);
         } else if let Err(fault) = self.may_hear_from(&filter) {
-            self.end_receive(id, Err(fault), None);
+            self.end_hopeless(id, fault);
         } else {
             let receive = &mut self.receives[id.0];
             receive.stage = ReceiveStage::Posted(self.posted.insert(filter, receive.order, id));
@@ -200,6 +211,11 @@ impl Core {
         self.set_stage(id, ReceiveStage::Ended(result.map_err(Box::new), claim));
         let waker = self.receives[id.0].waker.take();
         self.note_end(waker);
+    }
+
+    pub(crate) fn end_hopeless(&mut self, id: ReceiveId, fault: Fault) {
+        self.receives[id.0].is_hopeless = true;
+        self.end_receive(id, Err(fault), None);
     }
 
     pub(crate) fn sent_type(&self, arrived: &Arrived) -> SentType {

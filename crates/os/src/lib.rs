@@ -4,6 +4,7 @@
 
 pub mod descriptor;
 pub mod exit;
+pub mod fork;
 pub mod lock;
 pub mod process;
 pub mod socket;

@@ -139,7 +139,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(message) = self.message.take() {
+        if let Some(message) = self.message.take().filter(|_| !self.group.is_inherited()) {
             self.group.driver().with(|engine| engine.release(message));
         }
     }

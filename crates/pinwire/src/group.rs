@@ -15,6 +15,9 @@ use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 /// Clones are handles to the same group, and any thread may use one. When the process's last handle
 /// and last [`Request`](crate::Request) are dropped, it says goodbye to its peers and waits for its
 /// own sends.
+///
+/// A forked child is not the rank. It may drop the groups, requests and windows that it inherits,
+/// which does nothing, and must not use them.
 #[derive(Clone)]
 pub struct Group(Arc<Membership>);
 
@@ -124,6 +127,12 @@ impl Group {
         &self.0.endpoint.driver
     }
 
+    /// Whether this is a forked child, whose destructors must leave the engine alone.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.endpoint.origin.is_elsewhere()
+    }
+
     #[inline]
     pub(crate) fn circle(&self) -> &Arc<Circle> {
         &self.0.circle
@@ -187,7 +196,10 @@ impl Group {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.endpoint.driver.with(|engine| engine.close_group(self.context));
+        self.endpoint.leak_if_inherited();
+        if !self.endpoint.origin.is_elsewhere() {
+            self.endpoint.driver.with(|engine| engine.close_group(self.context));
+        }
     }
 }
 

@@ -94,6 +94,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
+        self.endpoint.leak_if_inherited();
         // A handshake that is under way shares the queue, and must not keep these waiting.
         self.arrivals.close();
         while self.arrivals.try_recv().is_ok() {}

@@ -249,9 +249,9 @@ impl Flight {
 impl Drop for Flight {
     #[inline]
     fn drop(&mut self) {
-        self.clear_alarm();
-        if let Some(op) = self.op {
-            self.abandon(op);
+        if (self.op.is_some() || self.timing.is_some()) && !self.group.is_inherited() {
+            self.clear_alarm();
+            self.op.inspect(|&op| self.abandon(op));
         }
     }
 }

@@ -7,6 +7,7 @@ use pinwire_bootstrap::settings::{Helper, TransportChoice, Wait};
 use pinwire_bootstrap::{Job, Meeting, Roster, Settings, Switchboard};
 use pinwire_engine::{Config, Driver, Engine, Fault, PeerId, Policy, Spin};
 use pinwire_memory::Pool;
+use pinwire_os::fork::Origin;
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
 
@@ -21,6 +22,7 @@ pub(crate) struct Endpoint {
     pub(crate) driver: Driver<Fabric>,
     pub(crate) settings: Settings,
     pub(crate) tasks: Tasks,
+    pub(crate) origin: Origin,
     pub(super) roster: Arc<Roster>,
     pub(super) device: OnceLock<String>,
     pub(super) reception: Reception,
@@ -35,6 +37,7 @@ impl Endpoint {
     pub(super) fn start(meeting: Meeting<'_>, settings: Settings) -> Result<Arc<Self>, Error> {
         let shm =
             Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
+        let origin = Origin::here().map_err(cannot("register a fork handler"))?;
         let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
         let mut verbs = Ok(None);
         let job = Job::join_with(meeting, &settings, |roster| {
@@ -62,6 +65,7 @@ impl Endpoint {
             driver,
             settings,
             tasks: Tasks::default(),
+            origin,
             reception: Reception::new(roster.size()),
             roster,
             device: device.map_or_else(OnceLock::new, OnceLock::from),
@@ -95,6 +99,14 @@ impl Endpoint {
             && matches!(self.roster.asked_by(peer.0), TransportChoice::Auto | TransportChoice::Shm);
         // The offset keeps a host's number apart from that of a rank that stands alone on it.
         if may_share { u32::MAX - self.roster.host_of(peer.0) } else { peer.0 }
+    }
+
+    /// Called by whatever holds an endpoint, as it is dropped. A forked child is not the rank, and
+    /// leaks the endpoint so that it ends none of its parent's connections.
+    pub(crate) fn leak_if_inherited(self: &Arc<Self>) {
+        if self.origin.is_elsewhere() {
+            std::mem::forget(self.clone());
+        }
     }
 
     /// Says goodbye, and waits for this rank's sends. Later calls do nothing.

@@ -130,7 +130,9 @@ impl<T: Plain> Window<T> {
 
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
-        self.group.driver().with(|engine| engine.release_window(self.id));
+        if !self.group.is_inherited() {
+            self.group.driver().with(|engine| engine.release_window(self.id));
+        }
     }
 }
 

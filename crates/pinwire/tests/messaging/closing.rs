@@ -1,12 +1,13 @@
 //! Ranks that leave, die, panic or start other programs.
 
+use std::net::Ipv4Addr;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, Command, Stdio};
 use std::sync::Barrier;
 
 use pinwire::{Any, Buf, ErrorKind, Group};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
 
 use crate::harness::*;
 
@@ -188,6 +189,66 @@ fn a_rank_runs_other_programs_which_inherit_nothing(job: Job) {
             buffers = (send.wait().unwrap(), receive.wait().unwrap().0);
             assert_pattern(&buffers.1, seed, len);
         }
+    });
+}
+
+#[apply(on_every_transport!)]
+fn a_forked_child_drops_what_it_inherits_and_the_rank_goes_on(job: Job) {
+    let errors = job.processes(2, |world| {
+        let other = 1 - world.rank();
+        let window = world.window::<u64>(1).unwrap();
+        let listener = world.listen((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let receive = world.from(other).tag(1).timeout(AMPLE).start_recv_vec::<u8>();
+        world.to(other).send(&[7u8]).unwrap();
+        let mut claim = world.from(other).claim().unwrap();
+        // SAFETY: the child only runs destructors, which is what is being tested.
+        let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+            // SAFETY: the call has no preconditions. It is the child's deadline.
+            unsafe { libc::alarm(30) };
+            drop((claim, receive, window, world, listener));
+            process::exit(0);
+        };
+        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(0));
+        world.barrier().unwrap();
+
+        assert_eq!(claim.recv_vec::<u8>().unwrap().0, [7]);
+        world.to(other).tag(1).send(&[8u8]).unwrap();
+        assert_eq!(receive.wait().unwrap().0, [8]);
+        assert_eq!(window.fetch_add(other, 0, 1).unwrap(), 0);
+        window.close().unwrap();
+        let _server = world.connect(listener.local_addr()).unwrap();
+        listener.accept().unwrap();
+    });
+    assert_eq!(errors, ["", ""]);
+}
+
+#[apply(on_every_transport!)]
+fn a_dropped_receive_of_a_lost_message_does_not_repeat_the_loss(job: Job) {
+    job.ranks(3, |world| match world.rank() {
+        0 => {
+            let mut told = world.from(Any).tag(2).start_recv_vec::<u8>();
+            world.from(1).tag(3).probe().unwrap();
+            meet(&world);
+            fails(world.from(1).probe(), ErrorKind::PeerLost, &[]);
+            assert!(told.wait_timeout(AMPLE));
+            // That one has the news of the loss, and this one the message that was lost.
+            let mut unseen = world.from(Any).tag(3).start_recv_vec::<u8>();
+            assert!(unseen.wait_timeout(AMPLE));
+            drop(unseen);
+            fails(told.wait(), ErrorKind::PeerLost, &[]);
+            fails(world.from(Any).timeout(BRIEF).probe(), ErrorKind::Timeout, &[]);
+            world.to(2).send(&[0u8]).unwrap();
+        }
+        1 => {
+            let doomed = move || {
+                drop(world.to(0).tag(3).synchronous().start_send(vec![0u8]));
+                meet_and_linger(&world);
+                panic::resume_unwind(Box::new(()))
+            };
+            panic::catch_unwind(AssertUnwindSafe(doomed)).unwrap_err();
+        }
+        _ => drop(world.from(0).recv_vec::<u8>().unwrap()),
     });
 }
 

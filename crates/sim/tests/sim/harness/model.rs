@@ -5,7 +5,7 @@
 //! - A receive can be cancelled until it is matched. Dropping it puts its message back in its place.
 //! - A receive whose message is withdrawn waits again, in its place.
 //! - Waiting for a rank that has gone is an error. Receives from any rank report each loss once.
-//! - Dropping such a receive unseen puts its loss back.
+//! - Dropping such a receive unseen puts its loss back, unless it had matched a lost message.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -137,7 +137,7 @@ impl Model {
             (_, Some(Outcome::Message(message))) if matches!(target, Target::Claim) => {
                 self.offer(message)
             }
-            (_, Some(Outcome::Gone(peer))) if self.lost.contains(&peer) => {
+            (Stage::Ended(Outcome::Gone(peer)), _) if self.lost.contains(&peer) => {
                 if let Some(Filter { context, source: None, .. }) = filter {
                     self.unreported.entry(context.0).or_default().push_front(peer);
                     self.fail_the_hopeless();
