@@ -10,3 +10,12 @@ mod guide {}
 
 #[doc = include_str!("../../../docs/collectives.md")]
 mod collectives {}
+
+#[doc = include_str!("../../../docs/windows.md")]
+mod windows {}
+
+#[doc = include_str!("../../../docs/failures.md")]
+mod failures {}
+
+#[doc = include_str!("../../../docs/settings.md")]
+mod settings {}

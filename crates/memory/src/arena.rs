@@ -5,7 +5,7 @@ use std::collections::LinkedList;
 use std::ptr::NonNull;
 use std::{fmt, io, slice};
 
-use crate::{Buf, Plain, bytes_of_mut};
+use crate::{Buf, Plain, RawBuf, bytes_of_mut};
 
 /// Large enough that every transport sends a chunk from where it lies.
 const FIRST_CHUNK: usize = 64 << 10;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, io, slice};
 
-use crate::{Frozen, Plain, Pool, Span, elements_of, elements_of_mut};
+use crate::{Frozen, Plain, Pool, RawFrozen, Span, elements_of, elements_of_mut};
 
 /// Elements in memory that a NIC can read and a rank on the same host can map, so that large
 /// messages need no staging copy. It derefs to `[T]`.
@@ -56,18 +56,36 @@ impl<T: Plain> Buf<T> {
         Frozen::from_view(self.span.into())
     }
 
-    #[doc(hidden)]
-    pub fn zeroed(len: usize) -> io::Result<Self> {
+    fn bytes_for(len: usize) -> io::Result<usize> {
+        const { assert!(align_of::<T>() <= Pool::MAX_ALIGN, "a Buf aligns to 4096 at most") };
+        len.checked_mul(T::INFO.size).ok_or_else(|| io::ErrorKind::OutOfMemory.into())
+    }
+}
+
+/// What only the library does with a [`Buf`]. Programs cannot name this trait.
+pub trait RawBuf<T>: Sized {
+    /// `len` zeroed elements.
+    fn zeroed(len: usize) -> io::Result<Self>;
+    /// `len` elements of whatever the block last held.
+    fn unzeroed(len: usize) -> io::Result<Self>;
+    /// These elements.
+    fn collect(items: impl IntoIterator<Item = T>) -> io::Result<Self>;
+    /// The span must be aligned for `T`, or the buffer appears empty.
+    fn from_span(span: Span) -> Self;
+    /// Its bytes.
+    fn into_span(self) -> Span;
+}
+
+impl<T: Plain> RawBuf<T> for Buf<T> {
+    fn zeroed(len: usize) -> io::Result<Self> {
         Pool::global().alloc_zeroed(Self::bytes_for(len)?).map(Self::from_span)
     }
 
-    #[doc(hidden)]
-    pub fn unzeroed(len: usize) -> io::Result<Self> {
+    fn unzeroed(len: usize) -> io::Result<Self> {
         Pool::global().alloc(Self::bytes_for(len)?).map(Self::from_span)
     }
 
-    #[doc(hidden)]
-    pub fn collect(items: impl IntoIterator<Item = T>) -> io::Result<Self> {
+    fn collect(items: impl IntoIterator<Item = T>) -> io::Result<Self> {
         let items = items.into_iter();
         let mut buf = Self::unzeroed(items.size_hint().0)?;
         let mut len = 0;
@@ -82,22 +100,14 @@ impl<T: Plain> Buf<T> {
         Ok(buf)
     }
 
-    /// The span must be aligned for `T`, or the buffer appears empty.
-    #[doc(hidden)]
     #[inline]
-    pub fn from_span(span: Span) -> Self {
+    fn from_span(span: Span) -> Self {
         Self { span, element: PhantomData }
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn into_span(self) -> Span {
+    fn into_span(self) -> Span {
         self.span
-    }
-
-    fn bytes_for(len: usize) -> io::Result<usize> {
-        const { assert!(align_of::<T>() <= Pool::MAX_ALIGN, "a Buf aligns to 4096 at most") };
-        len.checked_mul(T::INFO.size).ok_or_else(|| io::ErrorKind::OutOfMemory.into())
     }
 }
 

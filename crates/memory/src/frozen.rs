@@ -1,11 +1,11 @@
 //! Buffers that many may read and none may write.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range, RangeBounds};
 use std::sync::Arc;
+use std::{fmt, slice};
 
-use crate::{Buf, Place, Plain, Span, elements_of};
+use crate::{Buf, Place, Plain, RawBuf, Span, elements_of};
 
 /// A shared, read-only part of a span.
 #[derive(Clone, Debug)]
@@ -78,14 +78,22 @@ impl<T: Plain> Frozen<T> {
     pub fn thaw(self) -> Result<Buf<T>, Self> {
         self.view.thaw().map(Buf::from_span).map_err(Self::from_view)
     }
+}
 
-    #[doc(hidden)]
-    pub fn from_view(view: View) -> Self {
+/// What only the library does with a [`Frozen`]. Programs cannot name this trait.
+pub trait RawFrozen {
+    /// The view must be aligned for the elements, or the buffer appears empty.
+    fn from_view(view: View) -> Self;
+    /// Its bytes.
+    fn into_view(self) -> View;
+}
+
+impl<T: Plain> RawFrozen for Frozen<T> {
+    fn from_view(view: View) -> Self {
         Self { view, element: PhantomData }
     }
 
-    #[doc(hidden)]
-    pub fn into_view(self) -> View {
+    fn into_view(self) -> View {
         self.view
     }
 }
@@ -102,6 +110,15 @@ impl<T: Plain> Deref for Frozen<T> {
 impl<T: Plain> AsRef<[T]> for Frozen<T> {
     fn as_ref(&self) -> &[T] {
         self
+    }
+}
+
+impl<'a, T: Plain> IntoIterator for &'a Frozen<T> {
+    type Item = &'a T;
+    type IntoIter = slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
     }
 }
 

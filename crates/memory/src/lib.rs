@@ -24,8 +24,8 @@ mod span;
 mod words;
 
 pub use arena::Arena;
-pub use buf::Buf;
-pub use frozen::{Frozen, View};
+pub use buf::{Buf, RawBuf};
+pub use frozen::{Frozen, RawFrozen, View};
 pub use lease::{Lease, Lender};
 pub use loan::{Lent, lend, lend_mut};
 pub use located::Located;

@@ -1,6 +1,6 @@
 //! The owned buffers that non-blocking operations take and give back.
 
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::{Payload, RawBuf, RawFrozen, Span};
 
 use crate::{Buf, Frozen, Plain};
 
@@ -72,12 +72,12 @@ impl<T: Plain> sealed::Source for Frozen<T> {
 impl<T: Plain> sealed::Destination for Buf<T> {
     #[inline]
     fn into_span(self) -> Span {
-        Self::into_span(self)
+        RawBuf::into_span(self)
     }
 
     #[inline]
     fn from_span(span: Span) -> Self {
-        Self::from_span(span)
+        RawBuf::from_span(span)
     }
 }
 

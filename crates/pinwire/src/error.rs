@@ -1,7 +1,7 @@
 //! The one error type.
 
 use std::any::Any;
-use std::fmt;
+use std::{fmt, io};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -48,6 +48,8 @@ pub enum ErrorKind {
     Outnumbered,
     /// This process is closing its connections.
     Closed,
+    /// An [`io::Error`] that was converted with `?`.
+    Io,
 }
 
 /// Any failure of the library. Its text names the ranks, the cause and the remedy.
@@ -124,3 +126,14 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Lets `?` mix the library's calls with the program's own I/O, and with [`Arena`](crate::Arena) and
+/// [`Buf::resize`](crate::Buf::resize), which know no ranks.
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, cause),
+            _ => Self::new(ErrorKind::Io, cause),
+        }
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use pinwire_engine::{Context, Driver, Patience, PeerId, Step};
+use pinwire_memory::RawBuf;
 
 use crate::collective::Circle;
 use crate::startup::{Endpoint, Fabric};

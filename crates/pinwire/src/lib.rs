@@ -14,7 +14,15 @@
 //! ```
 //!
 //! [`init`] joins a job and [`local`] runs one as threads. Both give a [`Group`], whose
-//! [`to`](Group::to) and [`from`](Group::from) lead to every way of sending and receiving.
+//! [`to`](Group::to) and [`from`](Group::from) lead to every way of sending and receiving. The
+//! collectives, such as [`all_reduce`](Group::all_reduce), are its methods too, and so are
+//! [`window`](Group::window), [`shrink`](Group::shrink) and [`listen`](Group::listen).
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `verbs` | RDMA. It needs cmake, libclang and the libibverbs and libnl headers to build. |
+//! | `half` | `f16` and `bf16` as [`Plain`] types that can be reduced |
+//! | `num-complex` | `Complex<T>`, likewise |
 
 #![forbid(unsafe_code)]
 

@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use pinwire_engine::{Address, SendMode, Tag};
-use pinwire_memory::{Payload, TypeInfo, bytes_of, lend};
+use pinwire_memory::{Payload, RawBuf, TypeInfo, bytes_of, lend};
 use serde::Serialize;
 
-use crate::request::{Sending, give_back, give_nothing};
+use crate::request::{Sending, give_back, give_back_on_failure, give_nothing};
 use crate::value::VALUE;
-use crate::{Buf, Buffer, Carries, Group, MessageTag, Plain, Request, Result};
+use crate::{Buf, Buffer, Carries, Error, ErrorKind, Group, MessageTag, Plain, Request, Result};
 
 /// Sends to one rank. [`Group::to`] makes one, and it can be kept and reused.
 ///
@@ -61,7 +61,7 @@ impl<'a, K> Sender<'a, K> {
         Sender { group, rank, tag, timeout, synchronous, carries: PhantomData }
     }
 
-    /// Gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if the data has not begun to
+    /// Gives up with [`ErrorKind::Timeout`] if the data has not begun to
     /// leave in this time. The message is then never delivered.
     #[inline]
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -94,7 +94,7 @@ impl<'a, K> Sender<'a, K> {
     {
         if self.synchronous {
             let text = "try_send cannot be synchronous, since it never waits; use start_send";
-            return Err(crate::Error::new(crate::ErrorKind::BadArgument, text));
+            return Err(Error::new(ErrorKind::BadArgument, text));
         }
         let to = self.sending(T::INFO)?.to;
         let sent = self.group.driver().with(|engine| engine.try_send(&to, bytes_of(elements)));
@@ -133,7 +133,7 @@ impl<'a, K> Sender<'a, K> {
         };
         sending.mode.gift = true;
         let payload = Payload::Owned(buf.into_span());
-        Request::send(self.group, &sending, payload, crate::request::give_back_on_failure::<T>())
+        Request::send(self.group, &sending, payload, give_back_on_failure::<T>())
     }
 
     /// Sends any serde value.

@@ -161,3 +161,11 @@ fn an_error_survives_boxing_and_shows_its_text_when_unwrapped() {
         "rank 0 names rank 1, but the group's ranks are 0 to 0 (BadRank)"
     );
 }
+
+#[test]
+fn an_io_error_converts_and_keeps_its_text() {
+    let grow = || -> pinwire::Result<()> { Ok(Buf::default().resize(usize::MAX, 0u64)?) };
+    fails(grow(), ErrorKind::OutOfMemory, &["out of memory"]);
+    let error = Error::from(std::io::Error::other("the disk is full"));
+    assert_eq!((error.kind(), error.to_string()), (ErrorKind::Io, "the disk is full".into()));
+}

@@ -10,7 +10,7 @@ mod varying;
 
 use std::mem;
 
-use pinwire_memory::{Span, bytes_of_mut, lend_mut};
+use pinwire_memory::{RawBuf, Span, bytes_of_mut, lend_mut};
 
 use crate::{Buf, Plain};
 

@@ -1,0 +1,19 @@
+//! What a release promises: its pages and its public API.
+
+mod api;
+mod listing;
+mod pages;
+mod traits;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// The text at a path that is absolute or starts from the checkout.
+fn read(path: impl AsRef<Path>) -> String {
+    let path = checkout().join(path);
+    fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
