@@ -9,7 +9,7 @@ use pinwire_memory::{Span, lend, lend_mut};
 use super::agreement::{Fold, Resumption};
 use super::call::Call;
 use super::live::Live;
-use super::parts::Source;
+use super::parts::{Offer, Source};
 use super::signature::Signature;
 use crate::{Error, Group, Result};
 
@@ -59,7 +59,7 @@ impl Group {
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
     #[cold]
-    pub(super) fn refuse(&self, signature: &Signature, error: Error) -> Error {
+    fn refuse(&self, signature: &Signature, error: Error) -> Error {
         let mut call = self.new_call(signature);
         call.refusal = Some(&error);
         run_to_end(pin!(call.agree()));
@@ -100,6 +100,18 @@ impl Group {
                 self.call(signature, async |call| call.run(&input, &mut output, fold).await)
             })
         })
+    }
+
+    /// Runs a collective of varying lengths, and returns the parts that this rank gets.
+    pub(super) fn run_varying(
+        &self,
+        signature: &Signature,
+        offer: Result<Offer>,
+    ) -> Result<Vec<Span>> {
+        let offer = offer.and_then(|offer| self.check_offer(signature, offer));
+        let Offer { input, parts } = offer.map_err(|error| self.refuse(signature, error))?;
+        let limit = self.endpoint().settings.receive_limit;
+        self.call(signature, async |call| call.run_varying(&input, parts, limit).await)
     }
 
     #[inline]

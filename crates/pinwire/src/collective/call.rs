@@ -156,7 +156,10 @@ impl<'a, C: Comm> Call<'a, C> {
             Box::pin(self.wind_up()).await?;
         }
         self.is_over = true;
-        self.circle.count_completion();
+        // Ranks that all refuse one call agree, but it has not succeeded.
+        if self.refusal.is_none() {
+            self.circle.count_completion();
+        }
         Ok(())
     }
 

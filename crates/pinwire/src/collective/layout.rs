@@ -119,7 +119,7 @@ impl Plan {
 #[derive(Debug)]
 pub(super) struct Layout {
     /// In the order of their first ranks, which are their leaders.
-    hosts: Vec<Vec<usize>>,
+    pub(super) hosts: Vec<Vec<usize>>,
     /// The ranks on this host.
     pub(super) host: Team,
     pub(super) plan: Plan,
@@ -151,6 +151,11 @@ impl Layout {
     #[inline]
     pub(super) fn is_one_host(&self) -> bool {
         self.hosts.len() == 1
+    }
+
+    /// Whether there are several hosts, and a leader with ranks to speak for.
+    pub(super) fn has_two_levels(&self) -> bool {
+        !self.is_one_host() && self.hosts.iter().any(|host| host.len() > 1)
     }
 
     /// The index of this host's leader, where `root` leads its own host.

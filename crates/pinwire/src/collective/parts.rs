@@ -8,7 +8,9 @@ use pinwire_memory::{Lent, Payload, Span, View};
 use super::call::{Call, Comm};
 
 /// A call's read-only input.
+#[derive(Default)]
 pub(super) enum Source {
+    #[default]
     None,
     Lent(Lent),
     Shared(View),
@@ -39,6 +41,27 @@ impl Deref for Source {
             Self::Lent(lent) => lent,
             Self::Shared(view) | Self::Owned(view) => view,
         }
+    }
+}
+
+/// What one rank brings to a call of varying lengths: an input to a gather, or else parts.
+#[derive(Default)]
+pub(super) struct Offer {
+    pub(super) input: Source,
+    pub(super) parts: Vec<Span>,
+}
+
+impl Offer {
+    pub(super) fn input(input: Source) -> Self {
+        Self { input, parts: Vec::new() }
+    }
+
+    pub(super) fn owned_input(input: impl Into<Span>) -> Self {
+        Self::input(Source::Shared(input.into().into()))
+    }
+
+    pub(super) fn parts(parts: impl IntoIterator<Item: Into<Span>>) -> Self {
+        Self { input: Source::None, parts: parts.into_iter().map(Into::into).collect() }
     }
 }
 
@@ -87,6 +110,10 @@ impl Parts {
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.count()).map(|part| self.range(part))
+    }
+
+    pub(super) fn are_equal(&self) -> bool {
+        self.ranges().all(|part| part.len() == self.range(0).len())
     }
 
     /// Takes `whole` apart. The last piece has whatever lies past the last part.

@@ -3,6 +3,7 @@
 //! A task's waker polls it there and then, outside the engine's lock. So it advances on whichever
 //! thread drives the engine, be that a caller that waits for something else or the helper.
 
+use std::any::Any;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
@@ -19,10 +20,10 @@ use super::agreement::Fold;
 use super::blocking::run_to_end;
 use super::call::Call;
 use super::live::Live;
-use super::parts::Source;
+use super::parts::{Offer, Source};
 use super::signature::Signature;
 use crate::startup::Fabric;
-use crate::{Error, Group, Request, Result};
+use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// A task that ends on another thread does not wake one that sleeps on the engine, so that one looks
 /// this often.
@@ -33,6 +34,18 @@ pub(super) struct Ending {
     pub(super) input: Source,
     pub(super) data: Span,
     pub(super) result: Result<()>,
+    /// What a call of varying lengths got, until it is unpacked into `value`.
+    parts: Vec<Span>,
+    value: Option<Box<dyn Any + Send>>,
+}
+
+/// The type is hidden so that a request is `Send` whatever it yields.
+type Unpack = Box<dyn FnOnce(&Group, Vec<Span>) -> Result<Box<dyn Any + Send>> + Send + Sync>;
+
+/// What a call needs besides its input.
+enum Work {
+    Fixed(Span, Box<Fold<'static>>),
+    Varying(Vec<Span>),
 }
 
 type Body = Pin<Box<dyn Future<Output = Ending> + Send>>;
@@ -105,6 +118,7 @@ pub(crate) struct Running<T> {
     group: Group,
     task: Arc<Task>,
     signature: Signature,
+    unpack: Option<Unpack>,
     convert: fn(Ending) -> Result<T>,
 }
 
@@ -120,13 +134,19 @@ impl<T> Running<T> {
     /// Runs the rest on this thread, and says whether it failed.
     pub(crate) fn settle(&mut self) -> bool {
         let taken = mem::replace(&mut *self.task.lock(), State::Taken);
-        let state = match taken {
+        let mut state = match taken {
             State::Running(mut body, _) => {
                 self.task.may_block.store(true, Ordering::Relaxed);
                 State::Ended(Ok(run_to_end(body.as_mut())))
             }
             ended => ended,
         };
+        // A value can fail to decode, and `wait_all` must know that before it takes any message.
+        if let State::Ended(Ok(Ending { result: result @ Ok(()), parts, value, .. })) = &mut state
+            && let Some(unpack) = self.unpack.take()
+        {
+            *result = unpack(&self.group, mem::take(parts)).map(|whole| *value = Some(whole));
+        }
         let has_failed = !matches!(&state, State::Ended(Ok(Ending { result: Ok(()), .. })));
         *self.task.lock() = state;
         has_failed
@@ -145,7 +165,8 @@ impl<T> Running<T> {
     }
 
     /// The result, once it has ended. A panic of its closure goes on from here.
-    pub(crate) fn finish(self) -> Option<Result<T>> {
+    pub(crate) fn finish(mut self) -> Option<Result<T>> {
+        self.settle();
         let state = mem::replace(&mut *self.task.lock(), State::Taken);
         let State::Ended(ending) = state else { return None };
         Some((self.convert)(ending.unwrap_or_else(|panic| panic::resume_unwind(panic))))
@@ -211,8 +232,30 @@ impl Group {
         convert: fn(Ending) -> Result<T>,
     ) -> Request<T> {
         let checked = self.check_lengths(&signature, input.len(), data.len());
-        let task = self.spawn(signature, checked.err(), input, data, fold);
-        Request::running(Running { group: self.clone(), task, signature, convert })
+        let task = self.spawn(signature, checked.err(), input, Work::Fixed(data, fold));
+        Request::running(Running { group: self.clone(), task, signature, unpack: None, convert })
+    }
+
+    /// Starts a collective of varying lengths. `unpack` runs on the thread that waits for it.
+    pub(super) fn start_varying<T: Send + 'static>(
+        &self,
+        signature: Signature,
+        offer: Result<Offer>,
+        unpack: impl FnOnce(&Self, Vec<Span>) -> Result<T> + Send + Sync + 'static,
+    ) -> Request<T> {
+        let (offer, refusal) = match offer.and_then(|offer| self.check_offer(&signature, offer)) {
+            Ok(offer) => (offer, None),
+            Err(error) => (Offer::default(), Some(error)),
+        };
+        let task = self.spawn(signature, refusal, offer.input, Work::Varying(offer.parts));
+        let unpack: Unpack = Box::new(|group, parts| Ok(Box::new(unpack(group, parts)?)));
+        let convert = |ending: Ending| {
+            ending.result?;
+            let value = ending.value.and_then(|value| value.downcast().ok()).map(|value| *value);
+            value.ok_or_else(|| Error::new(ErrorKind::BadArgument, "the request has no result"))
+        };
+        let (group, unpack) = (self.clone(), Some(unpack));
+        Request::running(Running { group, task, signature, unpack, convert })
     }
 
     fn spawn(
@@ -220,11 +263,11 @@ impl Group {
         signature: Signature,
         refusal: Option<Error>,
         input: Source,
-        mut data: Span,
-        mut fold: Box<Fold<'static>>,
+        mut work: Work,
     ) -> Arc<Task> {
         let (driver, circle) = (self.driver().clone(), self.circle().clone());
         let (number, counted) = (circle.next_number(), self.endpoint().tasks.count());
+        let limit = self.endpoint().settings.receive_limit;
         let may_block = Arc::new(AtomicBool::new(false));
         let flag = may_block.clone();
         let body = Box::pin(async move {
@@ -232,14 +275,21 @@ impl Group {
             let mut call =
                 Call::new(Live::new(&driver, &circle, &flag), &circle, &signature, number);
             call.refusal = refusal.as_ref();
-            match refusal {
-                Some(_) => call.agree().await,
-                None => call.run(&input, &mut data, &mut *fold).await,
+            match &mut work {
+                _ if refusal.is_some() => call.agree().await,
+                Work::Fixed(data, fold) => call.run(&input, data, &mut **fold).await,
+                Work::Varying(parts) => {
+                    *parts = Box::pin(call.run_varying(&input, mem::take(parts), limit)).await;
+                }
             }
             let result = call.finish().await;
             drop(call);
             let result = refusal.map_or(result, |error| Err(error.during(signature)));
-            Ending { input, data, result }
+            let (data, parts) = match &mut work {
+                Work::Fixed(data, _) => (mem::take(data), Vec::new()),
+                Work::Varying(parts) => (Span::default(), mem::take(parts)),
+            };
+            Ending { input, data, result, parts, value: None }
         });
         let state = Mutex::new(State::Running(body, None));
         let task = Arc::new(Task { state, is_woken: AtomicBool::new(false), may_block });

@@ -52,7 +52,8 @@ impl<C: Comm> Call<'_, C> {
         self.start_receive(from, Target::Given(BYTES), span.len(), span)
     }
 
-    /// Receives a gift of `len` bytes.
+    /// Receives a gift of `len` bytes. No other receive from that rank may be open, since this one
+    /// may have to be made again.
     pub(super) fn take(&mut self, from: usize, len: usize) -> Receiving {
         self.start_receive(from, Target::Pool(BYTES), len, Span::default())
     }
@@ -84,8 +85,14 @@ impl<C: Comm> Call<'_, C> {
 
     /// The span with the message, or after a failure some span of its length.
     pub(super) async fn received(&mut self, receiving: Receiving) -> Span {
-        let len = receiving.len;
-        let (mut span, result) = self.outcome(receiving).await;
+        let (from, len) = (receiving.from, receiving.len);
+        let (mut span, mut result) = self.outcome(receiving).await;
+        // The engine would not allocate for a gift that has to be copied. Its length is agreed, so
+        // the receive limit is not meant for it.
+        if len > 0 && matches!(result, Err(Fault::OverLimit(..) | Fault::OutOfMemory(_))) {
+            let receiving = self.receive(from, self.scratch(len));
+            (span, result) = self.outcome(receiving).await;
+        }
         result.map(drop).unwrap_or_else(|fault| self.fail(Failure::Fault(fault)));
         if len > 0 && span.len() != len {
             self.fail(Failure::Fault(Fault::Cancelled));
@@ -158,9 +165,9 @@ impl<C: Comm> Call<'_, C> {
     /// Memory that is aligned for the call's elements, with whatever it last held. Like a `Vec`, it
     /// ends the process if even the heap has none.
     pub(super) fn scratch(&self, len: usize) -> Span {
-        let on_heap = |_| Span::on_heap(len, self.signature.element.align);
-        let span = Pool::global().alloc(len).or_else(on_heap);
-        span.unwrap_or_else(|_| {
+        let align = self.signature.element.align;
+        let pooled = (align <= Pool::MAX_ALIGN).then(|| Pool::global().alloc(len).ok()).flatten();
+        pooled.map_or_else(|| Span::on_heap(len, align), Ok).unwrap_or_else(|_| {
             handle_alloc_error(Layout::array::<u8>(len).unwrap_or(Layout::new::<u8>()))
         })
     }
@@ -169,6 +176,12 @@ impl<C: Comm> Call<'_, C> {
         let mut copy = self.scratch(bytes.len());
         copy.copy_from_slice(bytes);
         copy
+    }
+
+    /// An operator would find no elements in a span that is not aligned for them.
+    pub(super) fn aligned(&self, span: Span) -> Span {
+        let is_aligned = span.as_ptr().addr().is_multiple_of(self.signature.element.align);
+        if is_aligned { span } else { self.scratch_copy(&span) }
     }
 
     #[inline]

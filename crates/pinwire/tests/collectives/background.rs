@@ -32,6 +32,19 @@ fn many_may_be_outstanding_beside_messages_and_end_in_any_order() {
 }
 
 #[test]
+fn thousands_may_wait_for_a_late_rank() {
+    let have_started = Arc::new(Barrier::new(3));
+    on(3, move |world| {
+        let start = || Vec::from_iter((0..3000).map(|i| world.start_all_reduce(vec![i], Sum)));
+        let early = (world.rank() > 0).then(start);
+        have_started.wait();
+        let sums = wait_all(early.unwrap_or_else(start))?;
+        assert!(sums.into_iter().eq((0..3000).map(|i| [3 * i])));
+        Ok(())
+    });
+}
+
+#[test]
 fn one_advances_while_its_rank_makes_no_call() {
     let others_are_done = Arc::new(Barrier::new(3));
     on(3, move |world| {

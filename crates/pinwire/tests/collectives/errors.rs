@@ -7,7 +7,7 @@ use pinwire::ErrorKind::{
     BadArgument, BadRank, Disagreement, Encode, Limit, PeerFailed, PeerLeft, PeerLost, Timeout,
     WrongType,
 };
-use pinwire::{Buf, Builder, Group, Max, Result, Sum, Transport};
+use pinwire::{Buf, Builder, Group, Max, Result, Sum, Transport, wait_all};
 
 use crate::{TIME_LIMIT, fails, on, on_built};
 
@@ -55,7 +55,7 @@ fn one_ranks_bad_argument_fails_the_call_everywhere_and_says_why() {
         let bytes = vec![if g.rank() == 1 { 0xff } else { b'x' }];
         g.all_gather_value(&std::path::PathBuf::from(std::ffi::OsString::from_vec(bytes))).map(drop)
     };
-    let cases: [(Call, _, _); 8] = [
+    let cases: [(Call, _, _); 10] = [
         (|g| g.broadcast(g.rank() % 2 * 7, &mut [0]), BadRank, "names rank 7"),
         (|g| g.gather(1, &[0; 2], &mut [0; 5]), BadArgument, "output has 5 elements"),
         (|g| g.start_scatter(1, vec![0; 4], vec![0]).wait().map(drop), BadArgument, "input has 4"),
@@ -63,6 +63,8 @@ fn one_ranks_bad_argument_fails_the_call_everywhere_and_says_why() {
         (|g| g.scatter_varying(1, vec![vec![0]]).map(drop), BadArgument, "1 parts"),
         (|g| g.broadcast_value::<u8>(1, None).map(drop), BadArgument, "cannot be None"),
         (|g| g.broadcast_varying(1, &mut vec![0u8; 5000]), Limit, "PINWIRE_RECEIVE_LIMIT"),
+        (|g| g.start_scatter_value(1, &[0]).wait().map(drop), BadArgument, "1 parts"),
+        (|g| g.start_broadcast_varying(1, vec![0u8; 5000]).wait().map(drop), Limit, "5000 bytes"),
         (unencodable, Encode, "cannot serialise"),
     ];
     on_built(Builder::new().receive_limit(4096), 3, move |world| {
@@ -71,6 +73,8 @@ fn one_ranks_bad_argument_fails_the_call_everywhere_and_says_why() {
         }
         fails(world.reduce(3, &mut [0], Sum), BadRank, &["ranks are 0 to 2"]);
         fails(world.reduce_scatter(&[0; 4], &mut [0], Sum), BadArgument, &["3 elements in all"]);
+        fails(world.start_broadcast(3, vec![0]).wait(), BadRank, &["ranks are 0 to 2"]);
+        assert_eq!(world.completed_collectives(), 0);
         world.barrier()
     });
 }
@@ -83,6 +87,32 @@ fn a_value_of_another_type_fails_only_where_it_is_read() {
             _ => drop(fails(world.broadcast_value::<u8>(0, None), WrongType, &["rank 0's value"])),
         }
         world.barrier()
+    });
+}
+
+#[test]
+fn a_value_that_does_not_decode_costs_wait_all_no_message() {
+    on(2, |world| {
+        if world.rank() == 0 {
+            world.to(1).send(&[7u8])?;
+            return world.broadcast_value(0, Some(String::from("text"))).map(drop);
+        }
+        let message = world.from(0).start_recv_into(vec![0u8]);
+        let both = wait_all((message, world.start_broadcast_value::<u8>(0, None)));
+        fails(both, WrongType, &["rank 0's value"]);
+        assert_eq!(world.from(0).recv_vec::<u8>()?.0, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_receive_limit_does_not_bind_a_call_of_fixed_lengths() {
+    on_built(Builder::new().receive_limit(4096).lend_limit(0), 3, |world| {
+        let mut data = world.alloc_from(vec![1u32; 100_000])?;
+        world.all_reduce(&mut data, Sum)?;
+        world.all_reduce(&mut data[..], Sum)?;
+        assert!(data.iter().all(|&sum| sum == 9));
+        Ok(())
     });
 }
 

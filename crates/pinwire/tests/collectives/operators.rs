@@ -83,6 +83,25 @@ fn a_closure_sees_elements_of_any_alignment() {
     });
 }
 
+#[test]
+fn elements_that_are_aligned_to_more_than_a_page_are_reduced_too() {
+    #[derive(Clone, Copy, pinwire::Plain)]
+    #[repr(C, align(16384))]
+    struct Pages([u64; 2048]);
+
+    on(3, |world| {
+        let add = |a: Pages, b: Pages| Pages([a.0[0] + b.0[0]; 2048]);
+        for len in [1, 2, 7, 30] {
+            let (mut all, mut earlier) = (vec![Pages([1; 2048]); len], vec![Pages([1; 2048]); len]);
+            world.all_reduce_with(&mut all, add)?;
+            world.scan_with(&mut earlier, add)?;
+            assert!(all.iter().all(|pages| pages.0 == [3; 2048]));
+            assert!(earlier.iter().all(|pages| pages.0 == [world.rank() as u64 + 1; 2048]));
+        }
+        Ok(())
+    });
+}
+
 #[cfg(feature = "half")]
 #[test]
 fn a_sum_or_product_of_two_halves_is_rounded_once() {

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use pinwire::{Builder, Group, Result, Sum, Transport};
+use pinwire::{Builder, Group, Result, Sum, Transport, wait_all};
 
 use crate::{TIME_LIMIT, on_built};
 
@@ -49,16 +49,21 @@ fn reductions(world: &Group, root: usize, len: usize) -> Result<()> {
     let at_root = |result: &Vec<u64>| if me == root { result.clone() } else { own() };
     assert!(after(&|data| world.reduce_with(root, data, compose))? == at_root(&composed));
     assert!(world.start_reduce(root, own(), Sum).wait()? == at_root(&sum));
+    assert!(world.start_reduce_with(root, own(), compose).wait()? == at_root(&composed));
 
     assert!(after(&|data| world.scan_with(data, compose))? == total(me + 1, len, compose));
     assert!(world.start_scan(own(), Sum).wait()? == total(me + 1, len, add));
     assert!(after(&|data| world.exclusive_scan_with(data, 0, compose))? == total(me, len, compose));
     assert!(world.start_exclusive_scan(own(), Sum).wait()? == total(me, len, add));
+    assert!(world.start_scan_with(own(), compose).wait()? == total(me + 1, len, compose));
+    let earlier = if me == 0 { vec![1; len] } else { total(me, len, compose) };
+    assert!(world.start_exclusive_scan_with(own(), 1, compose).wait()? == earlier);
 
     let share = len * me / size..len * (me + 1) / size;
     let mut part = vec![0; share.len()];
     world.reduce_scatter_with(&own(), &mut part, compose)?;
     assert!(part == composed[share.clone()]);
+    assert!(world.start_reduce_scatter_with(own(), vec![0; part.len()], compose).wait()?.1 == part);
     assert!(world.start_reduce_scatter(own(), part, Sum).wait()? == (own(), sum[share].to_vec()));
     Ok(())
 }
@@ -118,6 +123,25 @@ fn varying(world: &Group, root: usize, len: usize) -> Result<()> {
     assert!(world.gather_value(root, &value(me))? == values[..usize::from(me == root) * size]);
     assert!(world.all_gather_value(&value(me))? == values);
     assert!(world.scatter_value(root, &values)? == value(me));
+
+    let at_root = usize::from(me == root) * size;
+    let (sent, gathered, everyones, dealt, swapped) = wait_all((
+        world.start_broadcast_varying(root, part(me, 1)),
+        world.start_gather_varying(root, part(me, 0)),
+        world.start_all_gather_varying(part(me, 0)),
+        world.start_scatter_varying(root, row().collect()),
+        world.start_all_to_all_varying(row().collect()),
+    ))?;
+    assert!(sent == part(root, 1) && dealt == part(root, me));
+    assert!(gathered.into_iter().eq(column(0).take(at_root)));
+    assert!(everyones.into_iter().eq(column(0)) && swapped.into_iter().eq(column(me)));
+    let results = wait_all((
+        world.start_broadcast_value(root, Some(&value(me))),
+        world.start_gather_value(root, &value(me)),
+        world.start_all_gather_value(&value(me)),
+        world.start_scatter_value(root, &values),
+    ))?;
+    assert!(results == (value(root), values[..at_root].to_vec(), values, value(me)));
     Ok(())
 }
 

@@ -16,32 +16,44 @@ impl<C: Comm> Call<'_, C> {
                 whole.copy_from_slice(&pooled);
             }
         } else if self.agreed().await {
-            let parts = Parts::of_lengths(vec![part.len(); self.size()]);
-            self.all_gather_parts(&parts, part, whole).await;
+            self.all_gather_parts(&self.one_each(part.len()), part, whole).await;
         }
     }
 
     /// Agrees, and learns every rank's length. After a failure they are all zero.
-    pub(in crate::collective) async fn exchange_lengths(&mut self, len: usize) -> Parts {
+    pub(super) async fn exchange_lengths(&mut self, len: usize) -> Parts {
         let mut counts = Span::from(vec![0u8; self.size() * COUNT]);
         self.all_gather(&(len as u64).to_le_bytes(), &mut counts).await;
-        if self.has_failed() {
-            counts.fill(0);
-        }
         let length = |count: &[u8; COUNT]| u64::from_le_bytes(*count).try_into();
-        Parts::of_lengths(
+        let parts = Parts::of_lengths(
             counts.as_chunks().0.iter().map(|count| length(count).unwrap_or(usize::MAX)),
-        )
+        );
+        let are_whole = parts.ranges().all(|part| self.is_whole(part.len()));
+        match self.believes(are_whole && parts.range(self.rank()).len() == len) {
+            true => parts,
+            false => self.one_each(0),
+        }
     }
 
     /// All-gathers after an agreement.
-    pub(in crate::collective) async fn all_gather_parts(
-        &mut self,
-        parts: &Parts,
-        own: &[u8],
-        whole: &mut Span,
-    ) {
-        let team = &self.circle.all;
+    pub(super) async fn all_gather_parts(&mut self, parts: &Parts, own: &[u8], whole: &mut Span) {
+        let layout = self.circle.layout(true);
+        if !layout.has_two_levels() {
+            return self.all_gather_in(&self.circle.all, parts, own, whole).await;
+        }
+        let hosts = self.gather_by_tree(&layout.host, 0, &layout.on_host(parts), own).await;
+        if let Some((leaders, _)) = layout.leaders(0) {
+            let mut packed = (!layout.is_in_rank_order()).then(|| self.scratch(whole.len()));
+            let target = packed.as_mut().unwrap_or(whole);
+            self.all_gather_in(&leaders, &layout.by_host(parts), &hosts, target).await;
+            if let Some(packed) = packed.filter(|_| !self.has_failed()) {
+                layout.unpack(parts, &packed, whole);
+            }
+        }
+        self.spread(&layout.host, 0, whole).await;
+    }
+
+    async fn all_gather_in(&mut self, team: &Team, parts: &Parts, own: &[u8], whole: &mut Span) {
         // Up to three ranks, a ring has no more steps than Bruck's algorithm.
         if team.size() <= 3 || whole.len() / team.size() >= self.circle.tuning.ring_part {
             whole[parts.range(team.me)].copy_from_slice(own);
@@ -71,8 +83,8 @@ impl<C: Comm> Call<'_, C> {
             let [sent, kept, grown] = [moved, held, held + moved].map(|count| turned.start(count));
             let lengths = [sent, kept - sent, grown - kept, whole.len() - grown];
             let mut pieces = Parts::of_lengths(lengths).cut(whole);
-            self.shift(&mut pieces, Some((team.before(held), 0)), Some((team.after(held), 2)))
-                .await;
+            let (to, from) = (team.ranks[team.before(held)], team.ranks[team.after(held)]);
+            self.shift(&mut pieces, Some((to, 0)), Some((from, 2))).await;
             *whole = self.rejoin(pieces);
         }
     }

@@ -1,11 +1,12 @@
-//! All-to-all: Bruck's algorithm for short parts, and otherwise straight from each rank to each.
+//! All-to-all. Short parts go by way of the hosts' leaders and by Bruck's algorithm, and long ones
+//! straight from each rank to each.
 
 use std::mem;
 
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
-use crate::collective::layout::powers_below;
+use crate::collective::layout::{Layout, Team, powers_below};
 use crate::collective::parts::{Parts, Source};
 use crate::collective::transfer::{Receiving, Sending};
 
@@ -15,7 +16,7 @@ const AT_ONCE: usize = 8;
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn all_to_all(&mut self, outgoing: &Source, incoming: &mut Span) {
         let (me, size, len) = (self.rank(), self.size(), self.signature.part());
-        let parts = Parts::of_lengths(vec![len; size]);
+        let (parts, layout) = (self.one_each(len), self.circle.layout(true));
         if self.round_pools(size, outgoing.len()) {
             let pooled = self.pool(size * outgoing.len(), me * outgoing.len(), outgoing).await;
             for from in (0..size).filter(|_| !self.has_failed()) {
@@ -23,43 +24,79 @@ impl<C: Comm> Call<'_, C> {
                 incoming[parts.range(from)].copy_from_slice(&row[parts.range(me)]);
             }
         } else if !self.agreed().await {
-        } else if self.circle.tuning.forwards(len, size) {
-            self.all_to_all_by_bruck(&parts, outgoing, incoming).await;
+        } else if self.circle.tuning.forwards(len, size) && layout.has_two_levels() {
+            self.all_to_all_by_leaders(layout, outgoing, incoming).await;
         } else {
-            let mut pieces = parts.cut(incoming);
-            pieces[me].copy_from_slice(&outgoing[parts.range(me)]);
-            let send = |call: &mut Self, to| call.send(to, outgoing.slice(parts.range(to)));
-            self.pairwise(&mut pieces, send, Self::receive).await;
-            *incoming = self.rejoin(pieces);
+            self.all_to_all_in(&self.circle.all, &parts, outgoing, incoming).await;
         }
     }
 
-    /// Agrees, and swaps `parts` with the other ranks' parts for this one.
-    pub(in crate::collective) async fn all_to_all_varying(
+    /// A leader has a table with a row for each rank of its host, and a column for each of the group.
+    async fn all_to_all_by_leaders(
         &mut self,
-        mut parts: Vec<Span>,
-    ) -> Vec<Span> {
-        self.agree().await;
-        let mut incoming: Vec<_> = parts.iter().map(|_| Span::default()).collect();
-        incoming[self.rank()] = mem::take(&mut parts[self.rank()]);
-        let send = |call: &mut Self, to: usize| {
-            call.send_any_length(to, Payload::Owned(mem::take(&mut parts[to])))
+        layout: &Layout,
+        outgoing: &[u8],
+        incoming: &mut [u8],
+    ) {
+        let (len, rows) = (self.signature.part(), layout.on_host(&self.one_each(outgoing.len())));
+        let cell = |row: usize, column: usize| {
+            let start = rows.start(row) + column * len;
+            start..start + len
         };
-        self.pairwise(&mut incoming, send, |call, from, _| call.receive_any_length(from)).await;
-        incoming
+        let mut table = self.gather_by_tree(&layout.host, 0, &rows, outgoing).await;
+        if let Some((leaders, _)) = layout.leaders(0) {
+            // What one host has for another is ordered by receiver, and then by sender.
+            let blocks = layout.by_host(&self.one_each(rows.count() * len));
+            let (mut leaving, mut arrived) = (Vec::new(), self.scratch(table.len()));
+            for &to in layout.hosts.iter().flatten() {
+                (0..rows.count()).for_each(|row| leaving.extend_from_slice(&table[cell(row, to)]));
+            }
+            let leaving = Source::Shared(Span::from(leaving).into());
+            self.all_to_all_in(&leaders, &blocks, &leaving, &mut arrived).await;
+            let mut parts = arrived.chunks(len);
+            for host in &layout.hosts {
+                for row in 0..rows.count() {
+                    for (&from, part) in host.iter().zip(&mut parts) {
+                        table[cell(row, from)].copy_from_slice(part);
+                    }
+                }
+            }
+        }
+        self.scatter_by_tree(&layout.host, 0, &rows, table, incoming).await;
     }
 
-    async fn pairwise(
+    /// `parts` cuts both buffers, into one for each member.
+    async fn all_to_all_in(
         &mut self,
+        team: &Team,
+        parts: &Parts,
+        outgoing: &Source,
+        incoming: &mut Span,
+    ) {
+        // Leaders' parts are equal on all of them or on none, so all take the same way.
+        if parts.are_equal() && self.circle.tuning.forwards(parts.range(0).len(), team.size()) {
+            return self.all_to_all_by_bruck(team, parts, outgoing, incoming).await;
+        }
+        let mut pieces = parts.cut(incoming);
+        pieces[team.me].copy_from_slice(&outgoing[parts.range(team.me)]);
+        let send =
+            |call: &mut Self, to: usize| call.send(team.ranks[to], outgoing.slice(parts.range(to)));
+        self.pairwise(team, &mut pieces, send, Self::receive).await;
+        *incoming = self.rejoin(pieces);
+    }
+
+    /// `send` is given an index in the team, and `receive` a rank.
+    pub(super) async fn pairwise(
+        &mut self,
+        team: &Team,
         incoming: &mut [Span],
         mut send: impl FnMut(&mut Self, usize) -> Sending,
         receive: impl Fn(&mut Self, usize, Span) -> Receiving,
     ) {
-        let team = &self.circle.all;
         for first in (1..team.size()).step_by(AT_ONCE) {
             let distances = first..team.size().min(first + AT_ONCE);
             let arriving: Vec<_> = (distances.clone().map(|distance| team.before(distance)))
-                .map(|from| (from, receive(self, from, mem::take(&mut incoming[from]))))
+                .map(|from| (from, receive(self, team.ranks[from], mem::take(&mut incoming[from]))))
                 .collect();
             let leaving: Vec<_> =
                 distances.map(|distance| send(self, team.after(distance))).collect();
@@ -73,16 +110,22 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// A part that has `d` places to go moves once for each bit of `d`.
-    async fn all_to_all_by_bruck(&mut self, parts: &Parts, outgoing: &[u8], incoming: &mut [u8]) {
-        let team = &self.circle.all;
+    async fn all_to_all_by_bruck(
+        &mut self,
+        team: &Team,
+        parts: &Parts,
+        outgoing: &[u8],
+        incoming: &mut [u8],
+    ) {
         let mut held = outgoing.to_vec();
         held.rotate_left(parts.start(team.me));
         for bit in powers_below(team.size()) {
             let moving = || (0..team.size()).filter(move |d| d & bit != 0).map(|d| parts.range(d));
             let packed = moving().map(|part| &held[part]).collect::<Vec<_>>().concat();
             let mut pieces = [self.scratch(packed.len()), packed.into()];
-            self.shift(&mut pieces, Some((team.after(bit), 1)), Some((team.before(bit), 0))).await;
-            for (part, arrived) in moving().zip(pieces[0].chunks(self.signature.part())) {
+            let (to, from) = (team.ranks[team.after(bit)], team.ranks[team.before(bit)]);
+            self.shift(&mut pieces, Some((to, 1)), Some((from, 0))).await;
+            for (part, arrived) in moving().zip(pieces[0].chunks(parts.range(0).len())) {
                 held[part].copy_from_slice(arrived);
             }
         }

@@ -21,15 +21,8 @@ impl<C: Comm> Call<'_, C> {
         }
     }
 
-    /// Agrees, and learns the root's length. The others give zero, and get that after a failure.
-    pub(in crate::collective) async fn exchange_root_length(&mut self, len: usize) -> usize {
-        let pooled = self.pool(size_of::<u64>(), 0, &(len as u64).to_le_bytes()).await;
-        let len = pooled.try_into().map_or(0, u64::from_le_bytes);
-        if self.has_failed() { 0 } else { len.try_into().unwrap_or(usize::MAX) }
-    }
-
     /// Broadcasts after an agreement.
-    pub(in crate::collective) async fn spread_everywhere(&mut self, root: usize, data: &mut Span) {
+    pub(super) async fn spread_everywhere(&mut self, root: usize, data: &mut Span) {
         let layout = self.circle.layout(true);
         if let Some((leaders, root)) = layout.leaders(root) {
             self.spread(&leaders, root, data).await;

@@ -1,8 +1,9 @@
-//! Gather and scatter: along a binomial tree for short parts, and otherwise straight to the root.
+//! Gather and scatter. Short parts follow binomial trees, within hosts and among their leaders. Long
+//! ones go straight to or from the root, since a leader could only copy them once more.
 
 use std::mem;
 
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::layout::{Team, powers_below};
@@ -18,21 +19,24 @@ struct Branch {
 }
 
 impl Branch {
-    fn new(team: &Team, root: usize, part: usize) -> Self {
+    /// `root` is an index in the team, and `parts` has one for each member.
+    fn new(team: &Team, root: usize, parts: &Parts) -> Self {
         let me = team.before(root);
         let lowest_bit = (me > 0).then(|| 1 << me.trailing_zeros());
         let size = lowest_bit.unwrap_or(usize::MAX).min(team.size() - me);
         let distances = || [0].into_iter().chain(powers_below(size));
+        let below = |at: usize| {
+            (at..at + at.clamp(1, size - at)).map(|at| parts.range(team.after(at)).len()).sum()
+        };
         Self {
-            parent: lowest_bit.map(|bit| team.before(bit)),
-            ranks: distances().map(|distance| team.after(distance)).collect(),
-            parts: Parts::of_lengths(distances().map(|at| at.clamp(1, size - at) * part)),
+            parent: lowest_bit.map(|bit| team.ranks[team.before(bit)]),
+            ranks: distances().map(|distance| team.ranks[team.after(distance)]).collect(),
+            parts: Parts::of_lengths(distances().map(below)),
         }
     }
 
     /// The root's place when every other rank is its child.
-    fn star(team: &Team, part: usize) -> Self {
-        let parts = Parts::of_lengths(vec![part; team.size()]);
+    fn star(team: &Team, parts: Parts) -> Self {
         Self { parent: None, ranks: team.ranks.clone(), parts }
     }
 }
@@ -47,32 +51,49 @@ impl<C: Comm> Call<'_, C> {
             }
         } else if !self.agreed().await {
         } else if self.circle.tuning.forwards(len, team.size()) {
-            let branch = Branch::new(team, root, len);
-            let mut below = self.scratch(branch.parts.total());
-            self.gather_branch(&branch, part, &mut below).await;
-            match branch.parent {
-                Some(parent) => self.send_all(parent, &mut below).await,
-                None if self.has_failed() => {}
-                None => {
-                    whole.copy_from_slice(&below);
-                    whole.rotate_right(root * len);
-                }
+            let (layout, parts) = (self.circle.layout(true), self.one_each(len));
+            let (leader, on_host) = (layout.leader(root), layout.on_host(&parts));
+            let hosts = self.gather_by_tree(&layout.host, leader, &on_host, part).await;
+            let Some((leaders, top)) = layout.leaders(root) else { return };
+            let packed = self.gather_by_tree(&leaders, top, &layout.by_host(&parts), &hosts).await;
+            if team.me == root && !self.has_failed() {
+                layout.unpack(&parts, &packed, whole);
             }
         } else if team.me == root {
-            self.gather_branch(&Branch::star(team, len), part, whole).await;
+            self.gather_branch(&Branch::star(team, self.one_each(len)), part, whole).await;
         } else {
             let sending = self.send(root, part.whole());
             self.sent(sending).await;
         }
     }
 
+    /// Returns the team's parts at its member with the index `root`, and nothing elsewhere.
+    pub(super) async fn gather_by_tree(
+        &mut self,
+        team: &Team,
+        root: usize,
+        parts: &Parts,
+        own: &[u8],
+    ) -> Span {
+        let branch = Branch::new(team, root, parts);
+        let mut below = self.scratch(branch.parts.total());
+        self.gather_branch(&branch, own, &mut below).await;
+        if let Some(parent) = branch.parent {
+            self.send_all(parent, &mut below).await;
+            return Span::default();
+        }
+        below.rotate_right(parts.start(root));
+        below
+    }
+
     async fn gather_branch(&mut self, branch: &Branch, own: &[u8], whole: &mut Span) {
         let (me, mut pieces) = (self.rank(), branch.parts.cut(whole));
         let mut arriving = Vec::new();
         for (index, &rank) in branch.ranks.iter().enumerate() {
-            match rank == me {
-                true => pieces[index].copy_from_slice(own),
-                false => arriving.push((index, self.receive(rank, mem::take(&mut pieces[index])))),
+            if rank == me {
+                pieces[index].copy_from_slice(own);
+            } else if !pieces[index].is_empty() {
+                arriving.push((index, self.receive(rank, mem::take(&mut pieces[index]))));
             }
         }
         for (index, receiving) in arriving {
@@ -91,75 +112,54 @@ impl<C: Comm> Call<'_, C> {
             }
         } else if !self.agreed().await {
         } else if self.circle.tuning.forwards(len, team.size()) {
-            let branch = Branch::new(team, root, len);
-            let mut below = self.scratch(branch.parts.total());
-            if let Some(parent) = branch.parent {
-                self.receive_all(parent, &mut below).await;
-            } else {
-                below.copy_from_slice(whole);
-                below.rotate_left(root * len);
+            let (layout, parts) = (self.circle.layout(true), self.one_each(len));
+            let (on_host, mut hosts) = (layout.on_host(&parts), Span::default());
+            if let Some((leaders, top)) = layout.leaders(root) {
+                let packed = (team.me == root).then(|| self.pack(layout, &parts, whole));
+                let (packed, by_host) = (packed.unwrap_or_default(), layout.by_host(&parts));
+                hosts = self.scratch(on_host.total());
+                self.scatter_by_tree(&leaders, top, &by_host, packed, &mut hosts).await;
             }
-            self.scatter_branch(&branch, &Source::Shared(below.into()), part).await;
+            self.scatter_by_tree(&layout.host, layout.leader(root), &on_host, hosts, part).await;
         } else if team.me == root {
-            self.scatter_branch(&Branch::star(team, len), whole, part).await;
+            self.scatter_branch(&Branch::star(team, self.one_each(len)), whole, part).await;
         } else {
             self.receive_all(root, part).await;
         }
     }
 
+    /// Deals out `whole`, which only the member with the index `root` has.
+    pub(super) async fn scatter_by_tree(
+        &mut self,
+        team: &Team,
+        root: usize,
+        parts: &Parts,
+        mut whole: Span,
+        own: &mut [u8],
+    ) {
+        let branch = Branch::new(team, root, parts);
+        if let Some(parent) = branch.parent {
+            whole = self.scratch(branch.parts.total());
+            self.receive_all(parent, &mut whole).await;
+        } else {
+            whole.rotate_left(parts.start(root));
+        }
+        self.scatter_branch(&branch, &Source::Shared(whole.into()), own).await;
+    }
+
     async fn scatter_branch(&mut self, branch: &Branch, whole: &Source, own: &mut [u8]) {
         let mut leaving = Vec::new();
         for (index, &rank) in branch.ranks.iter().enumerate().rev() {
-            if rank != self.rank() {
-                leaving.push(self.send(rank, whole.slice(branch.parts.range(index))));
-            } else if !self.has_failed() {
-                own.copy_from_slice(&whole[branch.parts.range(index)]);
+            let part = branch.parts.range(index);
+            if part.is_empty() || self.has_failed() {
+            } else if rank == self.rank() {
+                own.copy_from_slice(&whole[part]);
+            } else {
+                leaving.push(self.send(rank, whole.slice(part)));
             }
         }
         for sending in leaving {
             self.sent(sending).await;
         }
-    }
-
-    /// Agrees, and returns at the root what every other rank sent, in their order.
-    pub(in crate::collective) async fn gather_varying(
-        &mut self,
-        root: usize,
-        part: Payload,
-    ) -> Vec<Span> {
-        self.agree().await;
-        if self.rank() != root {
-            let sending = self.send_any_length(root, part);
-            self.sent(sending).await;
-            return Vec::new();
-        }
-        let others = (0..self.size()).filter(|&rank| rank != root);
-        let arriving: Vec<_> = others.map(|rank| self.receive_any_length(rank)).collect();
-        let mut parts = Vec::new();
-        for receiving in arriving {
-            parts.push(self.received(receiving).await);
-        }
-        parts
-    }
-
-    /// Agrees, and returns this rank's part. Only the root has `parts`.
-    pub(in crate::collective) async fn scatter_varying(
-        &mut self,
-        root: usize,
-        mut parts: Vec<Span>,
-    ) -> Span {
-        self.agree().await;
-        if self.rank() != root {
-            let receiving = self.receive_any_length(root);
-            return self.received(receiving).await;
-        }
-        let own = mem::take(&mut parts[root]);
-        let others = parts.into_iter().enumerate().filter(|&(rank, _)| rank != root);
-        let leaving: Vec<_> =
-            others.map(|(rank, part)| self.send_any_length(rank, Payload::Owned(part))).collect();
-        for sending in leaving {
-            self.sent(sending).await;
-        }
-        own
     }
 }

@@ -8,12 +8,15 @@ mod all_to_all;
 mod broadcast;
 mod fold;
 mod gather;
+mod hosts;
 mod reduce;
 mod scan;
 mod shared;
+mod varying;
 
 use pinwire_memory::Span;
 
+pub(super) use self::varying::check_limit;
 use super::agreement::{DIGEST, EVIDENCE, Fold};
 use super::call::{Call, Comm};
 use super::parts::{Parts, Source};
@@ -117,6 +120,11 @@ impl<C: Comm> Call<'_, C> {
 
     fn blocks(&self, len: usize) -> Parts {
         Parts::blocks(len, self.signature.element.size, self.circle.tuning.block)
+    }
+
+    /// A part of `len` bytes for each rank.
+    fn one_each(&self, len: usize) -> Parts {
+        Parts::of_lengths(std::iter::repeat_n(len, self.size()))
     }
 
     fn even(&self, len: usize, count: usize) -> Parts {

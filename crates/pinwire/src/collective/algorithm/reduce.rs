@@ -6,7 +6,7 @@ use super::fold::Side;
 use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
 use crate::collective::failure::Failure;
-use crate::collective::layout::{Team, powers_below};
+use crate::collective::layout::{Layout, Team, powers_below};
 use crate::collective::parts::{Parts, Source};
 use crate::{Error, ErrorKind};
 
@@ -83,37 +83,59 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() || !self.parts_make_whole(parts.total(), whole.len()) {
             return;
         }
-        let own = parts.range(self.rank());
+        let layout = self.circle.layout(self.signature.is_commutative());
         if self.is_short_vector(whole.len()) {
             let mut reduced = whole.to_vec();
-            let moves = &self.circle.layout(self.signature.is_commutative()).moves;
-            self.carry_by(moves, None, &mut reduced, fold).await;
+            self.carry_by(&layout.moves, None, &mut reduced, fold).await;
             if !self.has_failed() {
-                part.copy_from_slice(&reduced[own]);
+                part.copy_from_slice(&reduced[parts.range(self.rank())]);
             }
+        } else if layout.has_two_levels() {
+            self.reduce_scatter_by_leaders(layout, &parts, whole, part, fold).await;
         } else {
-            part.copy_from_slice(&whole[own]);
-            self.reduce_scatter_pairwise(&parts, whole, part, fold).await;
+            self.reduce_scatter_pairwise(&self.circle.all, &parts, whole, part, fold).await;
         }
+    }
+
+    async fn reduce_scatter_by_leaders(
+        &mut self,
+        layout: &Layout,
+        parts: &Parts,
+        whole: &[u8],
+        part: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) {
+        // The copy is in the pool, so the host's ranks reduce it where it lies.
+        let mut packed = self.pack(layout, parts, whole);
+        self.all_reduce_on_host(&layout.host, true, &mut packed, fold).await;
+        let (on_host, mut hosts) = (layout.on_host(parts), Span::default());
+        if let Some((leaders, _)) = layout.leaders(0) {
+            let (by_host, packed) = (layout.by_host(parts), Source::Shared(packed.into()));
+            hosts = self.scratch(on_host.total());
+            self.reduce_scatter_pairwise(&leaders, &by_host, &packed, &mut hosts, fold).await;
+        }
+        self.scatter_by_tree(&layout.host, 0, &on_host, hosts, part).await;
     }
 
     /// Operands come from ever earlier ranks, and then from the last rank back to this one.
     async fn reduce_scatter_pairwise(
         &mut self,
+        team: &Team,
         parts: &Parts,
         whole: &Source,
         part: &mut [u8],
         fold: &mut Fold<'_>,
     ) {
-        let team = &self.circle.all;
+        part.copy_from_slice(&whole[parts.range(team.me)]);
         let mut later: Option<Span> = None;
         for distance in 1..team.size() {
-            let (to, from) = (team.after(distance), team.before(distance));
-            let start = parts.start(to);
-            let sendings: Vec<_> = (self.blocks(parts.range(to).len()).ranges())
+            let (to, from) = (team.ranks[team.after(distance)], team.ranks[team.before(distance)]);
+            let theirs = parts.range(team.after(distance));
+            let start = theirs.start;
+            let sendings: Vec<_> = (self.blocks(theirs.len()).ranges())
                 .map(|block| self.send(to, whole.slice(start + block.start..start + block.end)))
                 .collect();
-            if from < team.me || self.signature.is_commutative() {
+            if from < self.rank() || self.signature.is_commutative() {
                 self.fold_from(from, Side::Earlier, part, fold).await;
             } else if let Some(later) = &mut later {
                 self.fold_from(from, Side::Earlier, later, fold).await;

@@ -7,7 +7,7 @@ use pinwire_memory::Span;
 use super::fold::Side;
 use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
-use crate::collective::layout::powers_below;
+use crate::collective::layout::{Layout, Team, powers_below};
 
 impl<C: Comm> Call<'_, C> {
     /// An exclusive scan leaves rank 0's data as it was.
@@ -26,49 +26,106 @@ impl<C: Comm> Call<'_, C> {
         if !self.agreed().await {
             return;
         }
-        let blocks = self.blocks(len);
-        if blocks.count() >= self.size() {
-            let mut blocks = blocks.cut(data);
-            for block in &mut blocks {
-                self.scan_link(block, fold, is_exclusive).await;
-            }
-            *data = self.rejoin(blocks);
+        let layout = self.circle.layout(false);
+        match layout.has_two_levels() {
+            true => self.scan_by_leaders(layout, data, fold, is_exclusive).await,
+            false => self.scan_in(&self.circle.all, data, fold, is_exclusive).await,
+        }
+    }
+
+    /// Scans within each host, and then adds the total of the earlier hosts.
+    async fn scan_by_leaders(
+        &mut self,
+        layout: &Layout,
+        data: &mut Span,
+        fold: &mut Fold<'_>,
+        is_exclusive: bool,
+    ) {
+        let (host, mut total) = (&layout.host, self.scratch(data.len()));
+        let (leader, last) = (host.ranks[0], host.ranks[host.size() - 1]);
+        self.scan_in(host, data, fold, false).await;
+        if leader == last {
+            total.copy_from_slice(data);
+        } else if self.rank() == last {
+            self.send_all(leader, data).await;
+        } else if self.rank() == leader {
+            self.receive_all(last, &mut total).await;
+        }
+        if is_exclusive && let Some(earlier) = self.pass_on(host, data, 1).await {
+            data.copy_from_slice(&earlier);
+        }
+        if let Some((leaders, _)) = layout.leaders(0) {
+            self.scan_in(&leaders, &mut total, fold, true).await;
+        }
+        if leader == 0 {
             return;
         }
-        for distance in powers_below(self.size()) {
-            if let Some(mut earlier) = self.pass_on(data, distance).await {
+        self.spread(host, 0, &mut total).await;
+        if !is_exclusive || self.rank() != leader {
+            self.combine(data, &mut total, Side::Earlier, fold);
+        } else if !self.has_failed() {
+            data.copy_from_slice(&total);
+        }
+    }
+
+    async fn scan_in(
+        &mut self,
+        team: &Team,
+        data: &mut Span,
+        fold: &mut Fold<'_>,
+        is_exclusive: bool,
+    ) {
+        if team.size() > 1 && self.blocks(data.len()).count() >= team.size() {
+            return self.scan_by_chain(team, data, fold, is_exclusive).await;
+        }
+        for distance in powers_below(team.size()) {
+            if let Some(mut earlier) = self.pass_on(team, data, distance).await {
                 self.combine(data, &mut earlier, Side::Earlier, fold);
             }
         }
-        if is_exclusive && let Some(earlier) = self.pass_on(data, 1).await {
+        if is_exclusive && let Some(earlier) = self.pass_on(team, data, 1).await {
             data.copy_from_slice(&earlier);
         }
     }
 
-    /// Takes the total of the earlier ranks, and passes it on with this rank's operand.
-    async fn scan_link(&mut self, block: &mut Span, fold: &mut Fold<'_>, is_exclusive: bool) {
-        let (me, mut total) = (self.rank(), None);
-        if me > 0 {
-            let mut earlier = self.scratch(block.len());
-            self.receive_all(me - 1, &mut earlier).await;
-            if is_exclusive {
-                block.swap_with_slice(&mut earlier);
-                let mut sum = self.scratch_copy(block);
-                self.combine(&mut sum, &mut earlier, Side::Later, fold);
-                total = Some(sum);
-            } else {
-                self.combine(block, &mut earlier, Side::Earlier, fold);
+    /// One block's total goes on to the next rank while the earlier ranks' of the next block arrives.
+    async fn scan_by_chain(
+        &mut self,
+        team: &Team,
+        data: &mut [u8],
+        fold: &mut Fold<'_>,
+        is_exclusive: bool,
+    ) {
+        let outgoing = team.ranks.get(team.me + 1).map(|&to| (to, 1));
+        let incoming = team.me.checked_sub(1).map(|from| (team.ranks[from], 0));
+        let mut pieces = [Span::default(), Span::default()];
+        for block in self.blocks(data.len()).ranges() {
+            let own = &mut data[block];
+            pieces[0] = self.scratch(own.len());
+            self.shift(&mut pieces, outgoing, incoming).await;
+            if self.has_failed() {
+                return;
             }
+            let mut total = mem::take(&mut pieces[0]);
+            if incoming.is_none() {
+                total.copy_from_slice(own);
+            } else if is_exclusive {
+                let mut operand = self.scratch_copy(own);
+                own.copy_from_slice(&total);
+                self.combine(&mut total, &mut operand, Side::Later, fold);
+            } else {
+                self.combine(&mut total, own, Side::Later, fold);
+                own.copy_from_slice(&total);
+            }
+            pieces[1] = total;
         }
-        if me + 1 < self.size() {
-            self.send_all(me + 1, total.as_mut().unwrap_or(block)).await;
-        }
+        self.shift(&mut pieces, outgoing, None).await;
     }
 
-    /// Sends `data` this far on, and returns what comes from as far back.
-    async fn pass_on(&mut self, data: &mut Span, distance: usize) -> Option<Span> {
-        let to = Some(self.rank() + distance).filter(|&to| to < self.size());
-        let from = self.rank().checked_sub(distance);
+    /// Sends `data` this far on in the team, and returns what comes from as far back.
+    async fn pass_on(&mut self, team: &Team, data: &mut Span, distance: usize) -> Option<Span> {
+        let to = team.ranks.get(team.me + distance).copied();
+        let from = team.me.checked_sub(distance).map(|from| team.ranks[from]);
         let mut pieces = [self.scratch(from.map_or(0, |_| data.len())), mem::take(data)];
         self.shift(&mut pieces, to.map(|to| (to, 1)), from.map(|from| (from, 0))).await;
         let [earlier, own] = pieces;

@@ -68,7 +68,8 @@ impl<C: Comm> Call<'_, C> {
             .collect();
         let mut operands: Vec<_> = (0..host.size()).map(|_| Span::default()).collect();
         for (guest, receiving) in guests {
-            operands[guest] = self.received(receiving).await;
+            let operand = self.received(receiving).await;
+            operands[guest] = self.aligned(operand);
         }
         operands[host.me] = mem::take(&mut parts[host.me]);
         if !self.has_failed() {

@@ -1,5 +1,7 @@
 //! What one rank can tell about its own arguments.
 
+use crate::collective::algorithm::check_limit;
+use crate::collective::parts::Offer;
 use crate::collective::signature::{Kind, Signature};
 use crate::{Error, ErrorKind, Group, Result};
 
@@ -31,20 +33,23 @@ impl Group {
         Err(Error::new(ErrorKind::BadArgument, text))
     }
 
-    pub(super) fn check_part_count(&self, parts: usize) -> Result<()> {
-        let (me, ranks) = (self.rank(), self.size());
-        let text =
-            format_args!("rank {me} has {parts} parts, but needs one for each of {ranks} ranks");
-        if parts == ranks { Ok(()) } else { Err(Error::new(ErrorKind::BadArgument, text)) }
-    }
-
-    /// Checks the size of a part that its receiver must allocate.
-    pub(super) fn check_limit(&self, len: usize) -> Result<()> {
-        let (me, limit) = (self.rank(), self.endpoint().settings.receive_limit);
-        let text = format_args!(
-            "a part has {len} bytes, and rank {me} lets a receive allocate {limit} at most; raise \
-             PINWIRE_RECEIVE_LIMIT or use the form with fixed lengths"
-        );
-        if len <= limit { Ok(()) } else { Err(Error::new(ErrorKind::Limit, text)) }
+    /// Checks the root, and the number and sizes of the parts of a call of varying lengths.
+    pub(in crate::collective) fn check_offer(
+        &self,
+        signature: &Signature,
+        offer: Offer,
+    ) -> Result<Offer> {
+        self.check_root(signature)?;
+        let (me, ranks, parts) = (self.rank(), self.size(), offer.parts.len());
+        let deals = signature.kind == Kind::AllToAll
+            || signature.kind == Kind::Scatter && signature.root == Some(me);
+        if deals && parts != ranks {
+            let text = format_args!(
+                "rank {me} has {parts} parts, but needs one for each of {ranks} ranks"
+            );
+            return Err(Error::new(ErrorKind::BadArgument, text));
+        }
+        let longest = offer.parts.iter().map(|part| part.len()).fold(offer.input.len(), usize::max);
+        check_limit(me, self.endpoint().settings.receive_limit, longest).map(|()| offer)
     }
 }

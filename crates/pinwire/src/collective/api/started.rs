@@ -16,6 +16,9 @@ use crate::{Buffer, BufferMut, Group, Operator, Request, Result};
 /// when it is started. It advances with no further call, and runs to its end even if its request is
 /// dropped. It cannot be cancelled. A failure holds what a success would have returned, for
 /// [`Error::take_buffer`](crate::Error::take_buffer).
+///
+/// A closure may run on any thread, and should not block. If it panics, so does the wait for the
+/// request.
 impl Group {
     /// Starts a [`barrier`](Self::barrier).
     pub fn start_barrier(&self) -> Request<()> {
@@ -45,17 +48,16 @@ impl Group {
         data: B,
         operator: impl Operator<B::Element>,
     ) -> Request<B> {
-        self.start_reduction(Kind::AllReduce, None, data, by_operator(operator), one_buffer)
+        self.start_reduction(Kind::AllReduce, None, data, by_operator(operator))
     }
 
-    /// Starts an [`all_reduce_with`](Self::all_reduce_with). The closure may run on any thread, and
-    /// should not block. If it panics, so does the wait for the request.
+    /// Starts an [`all_reduce_with`](Self::all_reduce_with).
     pub fn start_all_reduce_with<B: BufferMut>(
         &self,
         data: B,
         combine: impl FnMut(B::Element, B::Element) -> B::Element + Send + 'static,
     ) -> Request<B> {
-        self.start_reduction(Kind::AllReduce, None, data, by_closure(combine), one_buffer)
+        self.start_reduction(Kind::AllReduce, None, data, by_closure(combine))
     }
 
     /// Starts a [`reduce`](Self::reduce).
@@ -65,7 +67,17 @@ impl Group {
         data: B,
         operator: impl Operator<B::Element>,
     ) -> Request<B> {
-        self.start_reduction(Kind::Reduce, Some(root), data, by_operator(operator), one_buffer)
+        self.start_reduction(Kind::Reduce, Some(root), data, by_operator(operator))
+    }
+
+    /// Starts a [`reduce_with`](Self::reduce_with).
+    pub fn start_reduce_with<B: BufferMut>(
+        &self,
+        root: usize,
+        data: B,
+        combine: impl FnMut(B::Element, B::Element) -> B::Element + Send + 'static,
+    ) -> Request<B> {
+        self.start_reduction(Kind::Reduce, Some(root), data, by_closure(combine))
     }
 
     /// Starts a [`scan`](Self::scan).
@@ -74,7 +86,16 @@ impl Group {
         data: B,
         operator: impl Operator<B::Element>,
     ) -> Request<B> {
-        self.start_reduction(Kind::Scan, None, data, by_operator(operator), one_buffer)
+        self.start_reduction(Kind::Scan, None, data, by_operator(operator))
+    }
+
+    /// Starts a [`scan_with`](Self::scan_with).
+    pub fn start_scan_with<B: BufferMut>(
+        &self,
+        data: B,
+        combine: impl FnMut(B::Element, B::Element) -> B::Element + Send + 'static,
+    ) -> Request<B> {
+        self.start_reduction(Kind::Scan, None, data, by_closure(combine))
     }
 
     /// Starts an [`exclusive_scan`](Self::exclusive_scan).
@@ -83,14 +104,17 @@ impl Group {
         data: B,
         operator: O,
     ) -> Request<B> {
-        let at_rank_zero = |mut ending: Ending| {
-            if ending.result.is_ok() {
-                elements_of_mut(&mut ending.data).fill(O::IDENTITY);
-            }
-            one_buffer(ending)
-        };
-        let convert = if self.rank() == 0 { at_rank_zero } else { one_buffer };
-        self.start_reduction(Kind::ExclusiveScan, None, data, by_operator(operator), convert)
+        self.start_scan_from(data, O::IDENTITY, by_operator(operator))
+    }
+
+    /// Starts an [`exclusive_scan_with`](Self::exclusive_scan_with).
+    pub fn start_exclusive_scan_with<B: BufferMut>(
+        &self,
+        data: B,
+        identity: B::Element,
+        combine: impl FnMut(B::Element, B::Element) -> B::Element + Send + 'static,
+    ) -> Request<B> {
+        self.start_scan_from(data, identity, by_closure(combine))
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter).
@@ -100,9 +124,17 @@ impl Group {
         part: O,
         operator: impl Operator<I::Element>,
     ) -> Request<(I, O)> {
-        let (buffers, Reducer { operation, fold }) = (buffers(whole, part), by_operator(operator));
-        let signature = describe::<I>(Kind::ReduceScatter, &buffers.0).with(operation);
-        self.start(signature, buffers, Box::new(fold), two_buffers)
+        self.start_reduction_into_parts(whole, part, by_operator(operator))
+    }
+
+    /// Starts a [`reduce_scatter_with`](Self::reduce_scatter_with).
+    pub fn start_reduce_scatter_with<I: Buffer, O: BufferMut<Element = I::Element>>(
+        &self,
+        whole: I,
+        part: O,
+        combine: impl FnMut(I::Element, I::Element) -> I::Element + Send + 'static,
+    ) -> Request<(I, O)> {
+        self.start_reduction_into_parts(whole, part, by_closure(combine))
     }
 
     /// Starts a [`gather`](Self::gather).
@@ -157,12 +189,46 @@ impl Group {
         root: Option<usize>,
         data: B,
         reducer: Reducer<impl FnMut(&mut [u8], &[u8]) + Send + 'static>,
-        convert: fn(Ending) -> Result<B>,
     ) -> Request<B> {
         let data = data.into_span();
         let signature = Signature { root, ..describe::<B>(kind, &data).with(reducer.operation) };
         let fold: Box<Fold<'static>> = Box::new(reducer.fold);
-        self.start(signature, (Source::None, data), fold, convert)
+        self.start(signature, (Source::None, data), fold, one_buffer)
+    }
+
+    fn start_scan_from<B: BufferMut>(
+        &self,
+        data: B,
+        identity: B::Element,
+        reducer: Reducer<impl FnMut(&mut [u8], &[u8]) + Send + 'static>,
+    ) -> Request<B> {
+        let data = data.into_span();
+        let signature = describe::<B>(Kind::ExclusiveScan, &data).with(reducer.operation);
+        // A scan reads no input, so rank 0 keeps the identity there.
+        let input = (self.rank() == 0).then(|| Source::Shared(Span::from(vec![identity]).into()));
+        self.start(
+            signature,
+            (input.unwrap_or_default(), data),
+            Box::new(reducer.fold),
+            |mut end| {
+                if let (Ok(()), &[identity]) = (&end.result, elements_of::<B::Element>(&end.input))
+                {
+                    elements_of_mut(&mut end.data).fill(identity);
+                }
+                one_buffer(end)
+            },
+        )
+    }
+
+    fn start_reduction_into_parts<I: Buffer, O: BufferMut>(
+        &self,
+        whole: I,
+        part: O,
+        reducer: Reducer<impl FnMut(&mut [u8], &[u8]) + Send + 'static>,
+    ) -> Request<(I, O)> {
+        let buffers = buffers(whole, part);
+        let signature = describe::<I>(Kind::ReduceScatter, &buffers.0).with(reducer.operation);
+        self.start(signature, buffers, Box::new(reducer.fold), two_buffers)
     }
 }
 

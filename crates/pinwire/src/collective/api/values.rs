@@ -4,8 +4,10 @@ use pinwire_memory::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::collective::parts::Offer;
+use crate::collective::signature::{Kind, Signature};
 use crate::value::VALUE;
-use crate::{Error, ErrorKind, Group, Result};
+use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// # Collectives of serde values
 ///
@@ -25,18 +27,9 @@ impl Group {
         root: usize,
         value: Option<T>,
     ) -> Result<T> {
-        let own = value.filter(|_| self.rank() == root);
-        let mut bytes = Vec::new();
-        let encoded = match &own {
-            Some(value) => self.encode(value).map(|encoded| bytes = encoded),
-            None if self.rank() == root => {
-                let text = format_args!("rank {root} is the root, so its value cannot be None");
-                Err(Error::new(ErrorKind::BadArgument, text))
-            }
-            None => Ok(()),
-        };
-        let arrived = self.broadcast_bytes(root, VALUE, encoded.map(|()| &mut bytes[..]))?;
-        own.map_or_else(|| self.decode(root, &arrived.unwrap_or_default()), Ok)
+        let offer = self.offer_one(root, value.as_ref());
+        let parts = self.run_varying(&describe(Kind::Broadcast).at(root), offer)?;
+        value.filter(|_| self.rank() == root).map_or_else(|| self.decode_one(root, parts), Ok)
     }
 
     /// Returns every rank's value at the root, and no values elsewhere.
@@ -45,14 +38,14 @@ impl Group {
         root: usize,
         value: &T,
     ) -> Result<Vec<T>> {
-        let parts = self.with_encoded(value, |own| self.gather_bytes(root, VALUE, own))?;
-        parts.iter().enumerate().map(|(rank, part)| self.decode(rank, part)).collect()
+        let offer = self.encode(value).map(Offer::owned_input);
+        self.decode_all(self.run_varying(&describe(Kind::Gather).at(root), offer)?)
     }
 
     /// Returns every rank's value.
     pub fn all_gather_value<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        let (parts, whole) = self.with_encoded(value, |own| self.all_gather_bytes(VALUE, own))?;
-        parts.ranges().enumerate().map(|(rank, part)| self.decode(rank, &whole[part])).collect()
+        let offer = self.encode(value).map(Offer::owned_input);
+        self.decode_all(self.run_varying(&describe(Kind::AllGather), offer)?)
     }
 
     /// Gives each rank one of the root's `values`. Other ranks' are ignored.
@@ -61,15 +54,71 @@ impl Group {
         root: usize,
         values: &[T],
     ) -> Result<T> {
-        let values = if self.rank() == root { values } else { &[] };
-        let parts = values.iter().map(|value| self.encode(value).map(Span::from)).collect();
-        self.decode(root, &self.scatter_bytes(root, VALUE, parts)?)
+        let offer = self.offer_each(root, values);
+        self.decode_one(root, self.run_varying(&describe(Kind::Scatter).at(root), offer)?)
     }
 
-    fn with_encoded<R>(&self, value: &impl Serialize, send: impl FnOnce(Result<&[u8]>) -> R) -> R {
-        match self.encode(value) {
-            Ok(bytes) => send(Ok(&bytes)),
-            Err(error) => send(Err(error)),
-        }
+    /// Starts a [`broadcast_value`](Self::broadcast_value). The root too gets a decoded copy.
+    pub fn start_broadcast_value<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        root: usize,
+        value: Option<&T>,
+    ) -> Request<T> {
+        let (signature, offer) = (describe(Kind::Broadcast).at(root), self.offer_one(root, value));
+        self.start_varying(signature, offer, move |group, parts| group.decode_one(root, parts))
     }
+
+    /// Starts a [`gather_value`](Self::gather_value).
+    pub fn start_gather_value<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        root: usize,
+        value: &T,
+    ) -> Request<Vec<T>> {
+        let offer = self.encode(value).map(Offer::owned_input);
+        self.start_varying(describe(Kind::Gather).at(root), offer, Self::decode_all)
+    }
+
+    /// Starts an [`all_gather_value`](Self::all_gather_value).
+    pub fn start_all_gather_value<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        value: &T,
+    ) -> Request<Vec<T>> {
+        let offer = self.encode(value).map(Offer::owned_input);
+        self.start_varying(describe(Kind::AllGather), offer, Self::decode_all)
+    }
+
+    /// Starts a [`scatter_value`](Self::scatter_value).
+    pub fn start_scatter_value<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        root: usize,
+        values: &[T],
+    ) -> Request<T> {
+        let (signature, offer) = (describe(Kind::Scatter).at(root), self.offer_each(root, values));
+        self.start_varying(signature, offer, move |group, parts| group.decode_one(root, parts))
+    }
+
+    fn offer_one<T: Serialize>(&self, root: usize, value: Option<&T>) -> Result<Offer> {
+        if self.rank() == root && value.is_none() {
+            let text = format_args!("rank {root} is the root, so its value cannot be None");
+            return Err(Error::new(ErrorKind::BadArgument, text));
+        }
+        self.offer_each(root, value.as_slice())
+    }
+
+    fn offer_each<T: Serialize>(&self, root: usize, values: &[T]) -> Result<Offer> {
+        let values = if self.rank() == root { values } else { &[] };
+        values.iter().map(|value| self.encode(value)).collect::<Result<Vec<_>>>().map(Offer::parts)
+    }
+
+    fn decode_one<T: DeserializeOwned>(&self, root: usize, mut parts: Vec<Span>) -> Result<T> {
+        self.decode(root, &parts.pop().unwrap_or_default())
+    }
+
+    fn decode_all<T: DeserializeOwned>(&self, parts: Vec<Span>) -> Result<Vec<T>> {
+        parts.into_iter().enumerate().map(|(rank, part)| self.decode(rank, &part)).collect()
+    }
+}
+
+fn describe(kind: Kind) -> Signature {
+    Signature::varying(kind, VALUE)
 }

@@ -1,6 +1,6 @@
 //! A collective call, and what a sequential program says that it gives.
 
-use pinwire_memory::{Pool, Span, bytes_of};
+use pinwire_memory::{Pool, Span};
 
 use super::cluster::Rank;
 use crate::Result;
@@ -37,11 +37,13 @@ pub(super) struct Case {
     pub(super) is_commutative: bool,
     /// Rank `r` has a `Buf` if this has bit `r % 64`.
     pub(super) bufs: u64,
+    /// Whether the parts of a reduce-scatter are.
+    pub(super) is_even: bool,
 }
 
 impl Case {
     pub(super) fn new(kind: Kind, size: usize, len: usize) -> Self {
-        Self { kind, size, root: 0, len, is_commutative: true, bufs: 0 }
+        Self { kind, size, root: 0, len, is_commutative: true, bufs: 0, is_even: false }
     }
 
     pub(super) fn reduces(&self) -> bool {
@@ -114,9 +116,9 @@ impl Case {
         }
     }
 
-    /// Where a rank's part of a reduce-scatter starts. Later ranks get more, and early ones none.
+    /// Where a rank's part of a reduce-scatter starts. If uneven, early ranks get none.
     fn cut(&self, rank: usize) -> usize {
-        self.len * rank * rank / (self.size * self.size)
+        self.len * rank * if self.is_even { self.size } else { rank } / (self.size * self.size)
     }
 
     fn combine(&self, [a, b, m]: Item, [c, d, n]: Item) -> Item {
@@ -132,8 +134,4 @@ impl Case {
         };
         (0..ranks).map(|rank| items(rank, self.len)).reduce(fold).unwrap()
     }
-}
-
-pub(super) fn span(items: &[Item]) -> Span {
-    bytes_of(items).to_vec().into()
 }

@@ -3,18 +3,28 @@
 use pinwire_sim::conformance::TIME_LIMIT;
 use pinwire_sim::{Chooser, Profile, deadline};
 
-use super::case::{Case, ITEM};
+use super::case::{Case, ITEM, ROOTED, UNROOTED};
 use super::cluster::{Cluster, Hosts, SMALL};
+use super::reference::lengths;
 use crate::collective::agreement::DIGEST;
 use crate::collective::algorithm::Tuning;
 use crate::collective::signature::Kind;
 
 const N: usize = 1024;
 const LOG: usize = 10;
+/// The bytes in which a rank states a length.
+const COUNT: usize = size_of::<u64>();
 /// What the agreement round costs with a host for each rank.
 const ROUND: Cost = Cost { steps: LOG, messages: N * LOG, bytes: N * LOG * DIGEST };
 /// No message is cut into blocks.
 const UNCUT: Tuning = Tuning { block: 1 << 20, ..SMALL };
+/// The longest message that is sent unasked.
+const EAGER: usize = Profile::STEADY.limits.frame;
+/// The items in a block that is too long for that, and so keeps a pipeline's ranks in step.
+const BLOCK: usize = EAGER / ITEM + 1;
+const IN_STEP: Tuning = Tuning { block: BLOCK * ITEM, ..SMALL };
+/// The items in the shortest part that goes round a ring, which is also too long to be forwarded.
+const PART: usize = SMALL.ring_part / ITEM;
 
 /// The longest chain of messages, and the totals of all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +36,8 @@ struct Cost {
 
 fn measure(hosts: Hosts, tuning: Tuning, case: Case, counts: fn(usize, usize) -> bool) -> Cost {
     deadline(TIME_LIMIT, move || {
-        let profile = Profile { gives: true, ..Profile::STEADY };
+        let mut profile = Profile { gives: true, ..Profile::STEADY };
+        profile.limits.eager = EAGER;
         let cluster = Cluster::new(case.size, hosts, tuning, profile, Chooser::seeded(0));
         let steps = cluster.count_steps(async |rank| {
             let (data, result) = case.run(rank).await;
@@ -61,7 +72,8 @@ fn a_barrier_and_a_short_all_reduce_are_one_butterfly() {
 fn only_the_leaders_of_hosts_cross_the_network() {
     let (hosts, log) = (N / 8, LOG - 3);
     let crossing = |kind, len| {
-        measure(Hosts::RunsOf(8), UNCUT, Case::new(kind, N, len), |from, to| from / 8 != to / 8)
+        let case = Case { is_even: true, ..Case::new(kind, N, len) };
+        measure(Hosts::RunsOf(8), UNCUT, case, |from, to| from / 8 != to / 8)
     };
     let round = Cost { steps: 1 + log + 1, messages: hosts * log, bytes: hosts * log * DIGEST };
     assert_eq!(crossing(Kind::Barrier, 0), round);
@@ -69,16 +81,38 @@ fn only_the_leaders_of_hosts_cross_the_network() {
     assert_eq!(crossing(Kind::Reduce, 20).bytes, round.bytes + (hosts - 1) * 20 * ITEM);
     let halving = hosts * log + 2 * (hosts - 1) * hosts * ITEM;
     assert_eq!(crossing(Kind::AllReduce, hosts).bytes, round.bytes + halving);
+
+    let tree = hosts / 2 * log * 8 * ITEM;
+    assert_eq!(crossing(Kind::Gather, 1).bytes, round.bytes + tree);
+    assert_eq!(crossing(Kind::Scatter, 1).bytes, round.bytes + tree);
+    assert_eq!(crossing(Kind::AllGather, 1).bytes, round.bytes + (hosts - 1) * N * ITEM);
+    assert_eq!(crossing(Kind::AllToAll, 1).bytes, round.bytes + N * (N - 8) * ITEM);
+    assert_eq!(crossing(Kind::Scan, 1).bytes, round.bytes + (hosts * log - (hosts - 1)) * ITEM);
+    let lengths_and_parts = (hosts - 1) * N * (COUNT + ITEM);
+    assert_eq!(crossing(Kind::ReduceScatter, N).bytes, round.bytes + lengths_and_parts);
+}
+
+#[test]
+fn a_rank_that_leads_no_host_sends_nothing_to_another() {
+    let (size, hosts) = (16, Hosts::RunsOf(4));
+    for kind in ROOTED.into_iter().chain(UNROOTED) {
+        let goes_straight = |len| {
+            matches!(kind, Kind::Gather | Kind::Scatter | Kind::AllToAll)
+                && len * ITEM > SMALL.forwarded
+        };
+        for len in lengths(kind, size).into_iter().filter(|&len| !goes_straight(len)) {
+            let is_stray = |from, to| from / 4 != to / 4 && (from % 4 > 0 || to % 4 > 0);
+            let strays = measure(hosts, SMALL, Case::new(kind, size, len), is_stray).messages;
+            assert_eq!(strays, 0, "{kind:?} of {len}");
+        }
+    }
 }
 
 #[test]
 fn a_broadcast_of_k_blocks_takes_k_plus_log_n_less_one_steps() {
-    // Blocks that are too long to be sent unasked keep the ranks in step.
-    let block = Profile::STEADY.limits.eager / ITEM + 1;
-    let tuning = Tuning { block: block * ITEM, ..SMALL };
     for k in [1, 12] {
-        let cost = after_round(k + LOG - 1, k * (N - 1), k * block * (N - 1));
-        assert_eq!(flat(tuning, Kind::Broadcast, k * block), cost);
+        let cost = after_round(k + LOG - 1, k * (N - 1), k * BLOCK * (N - 1));
+        assert_eq!(flat(IN_STEP, Kind::Broadcast, k * BLOCK), cost);
     }
 }
 
@@ -113,29 +147,88 @@ fn all_gather_and_all_to_all_of_short_parts_take_log_n_steps() {
 fn a_scan_doubles_its_reach_at_each_step() {
     let messages = N * LOG - (N - 1);
     assert_eq!(flat(SMALL, Kind::Scan, 1), after_round(LOG, messages, messages));
+    let shifted = messages + N - 1;
+    assert_eq!(flat(SMALL, Kind::ExclusiveScan, 1), after_round(LOG + 1, shifted, shifted));
 }
 
-/// The messages and bytes that a call sends beyond a barrier's.
-fn beyond_round(hosts: Hosts, case: Case) -> (usize, usize) {
+#[test]
+fn a_scan_of_k_blocks_along_a_chain_takes_k_plus_n_less_two_steps() {
+    let cost = after_round(N + N - 2, N * (N - 1), N * BLOCK * (N - 1));
+    assert_eq!(flat(IN_STEP, Kind::Scan, N * BLOCK), cost);
+}
+
+#[test]
+fn an_all_gather_of_long_parts_is_one_lap_of_a_ring() {
+    assert_eq!(
+        flat(SMALL, Kind::AllGather, PART),
+        after_round(N - 1, N * (N - 1), N * (N - 1) * PART)
+    );
+}
+
+#[test]
+fn an_all_to_all_of_long_parts_meets_eight_ranks_at_each_step() {
+    let cost = after_round((N - 1).div_ceil(8), N * (N - 1), N * (N - 1) * PART);
+    assert_eq!(flat(SMALL, Kind::AllToAll, PART), cost);
+}
+
+#[test]
+fn a_reduce_scatter_gathers_the_lengths_and_then_is_a_round_or_meets_each_rank() {
+    let cost = |len| {
+        let case = Case { is_even: true, ..Case::new(Kind::ReduceScatter, N, len) };
+        let Cost { steps, messages, bytes } = measure(Hosts::Each, SMALL, case, |_, _| true);
+        Cost {
+            steps: steps - LOG,
+            messages: messages - N * LOG,
+            bytes: bytes - N * (N - 1) * COUNT,
+        }
+    };
+    let second_round = after_round(LOG, N * LOG, 2 * N * LOG);
+    assert_eq!(cost(2), Cost { bytes: second_round.bytes + ROUND.bytes, ..second_round });
+    assert_eq!(cost(N), after_round(N - 1, N * (N - 1), N * (N - 1)));
+}
+
+/// What a call costs beyond a barrier, where the round is more than one butterfly.
+fn beyond_round(hosts: Hosts, tuning: Tuning, case: Case) -> Cost {
     let barrier = Case::new(Kind::Barrier, case.size, 0);
-    let [round, whole] = [barrier, case].map(|case| measure(hosts, SMALL, case, |_, _| true));
+    let [round, whole] = [barrier, case].map(|case| measure(hosts, tuning, case, |_, _| true));
     // An all-reduce has one more byte in each message of its round.
     let flags = if case.kind == Kind::AllReduce { round.messages } else { 0 };
-    (whole.messages - round.messages, whole.bytes - round.bytes - flags)
+    Cost {
+        steps: whole.steps - round.steps,
+        messages: whole.messages - round.messages,
+        bytes: whole.bytes - round.bytes - flags,
+    }
 }
 
-/// These send n² messages, so the group is smaller.
+/// Only a number of ranks that is no power of two takes the ring.
 #[test]
-fn rings_chains_and_pairwise_exchanges_send_each_part_once_a_lap() {
-    let (n, part, block) = (49, SMALL.ring_part / ITEM, SMALL.block / ITEM);
-    let cost = |hosts, kind, len| beyond_round(hosts, Case::new(kind, n, len));
-    let laps = |laps: usize| (laps * n * (n - 1), laps * n * (n - 1) * part * ITEM);
-    assert_eq!(cost(Hosts::Each, Kind::AllGather, part), laps(1));
-    assert_eq!(cost(Hosts::Each, Kind::AllToAll, part), laps(1));
-    assert_eq!(cost(Hosts::Each, Kind::AllReduce, n * part), laps(2));
-    assert_eq!(cost(Hosts::One, Kind::AllReduce, n * part), laps(2));
+fn an_all_reduce_by_ring_is_two_laps() {
+    let n = N - 1;
+    let (steps, messages) = (2 * (n - 1), 2 * n * (n - 1));
+    let cost = beyond_round(Hosts::Each, SMALL, Case::new(Kind::AllReduce, n, n * PART));
+    assert_eq!(cost, Cost { steps, messages, bytes: messages * PART * ITEM });
+}
 
-    let chain = (n * (n - 1), n * (n - 1) * block * ITEM);
-    assert_eq!(cost(Hosts::Each, Kind::Broadcast, n * block), chain);
-    assert_eq!(cost(Hosts::Each, Kind::Scan, n * block), chain);
+/// Only a number of ranks that is no power of two takes the chain.
+#[test]
+fn a_broadcast_of_k_blocks_along_a_chain_takes_k_plus_n_less_two_steps() {
+    let n = N - 1;
+    let (steps, messages) = (n + n - 2, n * (n - 1));
+    let cost = beyond_round(Hosts::Each, IN_STEP, Case::new(Kind::Broadcast, n, n * BLOCK));
+    assert_eq!(cost, Cost { steps, messages, bytes: messages * BLOCK * ITEM });
+}
+
+#[test]
+fn an_all_reduce_within_hosts_hands_each_part_over_and_back() {
+    // There are as many hosts as ranks on each, and as items in the vector.
+    let (n, log) = (32, 5);
+    let on_hosts = (2, n * 2 * n * (n - 1), n * 2 * (n - 1) * n);
+    let halving = (2 * log, 2 * n * log, 2 * (n - 1) * n);
+    let spreading = (log, n * (n - 1), n * (n - 1) * n);
+    let expected = Cost {
+        steps: on_hosts.0 + halving.0 + spreading.0,
+        messages: on_hosts.1 + halving.1 + spreading.1,
+        bytes: (on_hosts.2 + halving.2 + spreading.2) * ITEM,
+    };
+    assert_eq!(beyond_round(Hosts::RunsOf(n), UNCUT, Case::new(Kind::AllReduce, N, n)), expected);
 }

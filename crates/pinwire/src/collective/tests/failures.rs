@@ -2,11 +2,12 @@
 
 use pinwire_sim::for_seeds;
 
-use super::case::Case;
+use super::case::{Case, Item};
 use super::cluster::Rank;
-use super::reference::{any_case, any_cluster};
-use crate::ErrorKind;
-use crate::collective::signature::Kind;
+use super::reference::{any_case, any_cluster, vary};
+use crate::collective::parts::Offer;
+use crate::collective::signature::{Kind, Signature};
+use crate::{ErrorKind, Plain};
 
 #[test]
 fn any_two_different_calls_fail_on_every_rank_and_leave_the_group_usable() {
@@ -81,6 +82,24 @@ fn a_death_at_any_moment_gives_each_survivor_the_right_result_or_the_dead_ranks_
                     "{error}"
                 );
             }
+        }
+    });
+}
+
+#[test]
+fn a_length_that_is_no_whole_number_of_elements_fails_the_ranks_that_are_told_it() {
+    for_seeds(20, |chooser| {
+        let cluster = any_cluster(&chooser, 2);
+        let kind = chooser.pick(&[Kind::Broadcast, Kind::AllGather]);
+        let program = async |rank: &Rank| {
+            let bytes = || vec![0u8; if rank.number() == 0 { 13 } else { 0 }];
+            let offer = Offer { parts: vec![bytes().into()], ..Offer::owned_input(bytes()) };
+            vary(rank, Signature::varying(kind, Item::INFO), offer).await
+        };
+        let mut run = cluster.start(&program);
+        while run.step() {}
+        for outcome in run.results.into_iter().skip(1) {
+            assert_eq!(outcome.expect("it hangs").unwrap_err().kind(), ErrorKind::PeerFailed);
         }
     });
 }

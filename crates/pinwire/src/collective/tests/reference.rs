@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use pinwire_memory::{Payload, Span, bytes_of, elements_of};
+use pinwire_memory::Span;
 use pinwire_sim::conformance::TIME_LIMIT;
 use pinwire_sim::{Chooser, Profile, deadline, for_seeds};
 
-use super::case::{Case, ITEM, Item, ROOTED, UNROOTED, items, span};
-use super::cluster::{Cluster, Hosts, SMALL};
+use super::case::{Case, ITEM, Item, ROOTED, UNROOTED, items};
+use super::cluster::{Cluster, Hosts, Rank, SMALL};
 use crate::collective::algorithm::Tuning;
 use crate::collective::operator::{Operation, by_operator};
-use crate::collective::parts::Source;
+use crate::collective::parts::{Offer, Source};
 use crate::collective::signature::{Kind, Signature};
-use crate::{Plain, Sum};
+use crate::{Plain, Result, Sum};
 
 pub(super) const PLACEMENTS: [Hosts; 4] =
     [Hosts::One, Hosts::Each, Hosts::RunsOf(3), Hosts::DealtTo(3)];
@@ -27,8 +27,8 @@ pub(super) fn lengths(kind: Kind, size: usize) -> Vec<usize> {
         Kind::Reduce => vec![pooled, block, 4 * block],
         Kind::AllReduce => vec![short, reduced, ring_part * size - 1, block * size, 16 * block * 3],
         Kind::ReduceScatter => vec![short, reduced, block * size],
-        Kind::Scan | Kind::ExclusiveScan => vec![pooled / size, pipelined],
-        Kind::AllGather => vec![pooled / size, ring_part - 1],
+        Kind::Scan | Kind::ExclusiveScan => vec![pooled / size, 2 * block, pipelined],
+        Kind::AllGather => vec![pooled / size, ring_part / 3 - 1, ring_part - 1],
         Kind::AllToAll => vec![pooled / size / size, forwarded],
         _ => vec![pooled / size, forwarded],
     };
@@ -119,6 +119,17 @@ fn calls_in_a_row_are_right_on_any_fabric() {
     });
 }
 
+pub(super) async fn vary(
+    rank: &Rank,
+    signature: Signature,
+    offer: Offer,
+) -> Result<Vec<Vec<Item>>> {
+    let Offer { input, parts } = offer;
+    let (parts, result) =
+        rank.call(signature, async |call| call.run_varying(&input, parts, 1 << 20).await).await;
+    result.map(|()| parts.into_iter().map(Span::into_vec).collect())
+}
+
 #[test]
 fn parts_of_varying_lengths_arrive_whole_and_in_rank_order() {
     for_seeds(120, |chooser| {
@@ -128,51 +139,22 @@ fn parts_of_varying_lengths_arrive_whole_and_in_rank_order() {
         let lens: Vec<_> =
             (0..size * size).map(|_| chooser.within(0..=longest) * chooser.below(2)).collect();
         let part = |from: usize, to: usize| items(from * size + to, lens[from * size + to]);
-        let varying = |kind| Signature::varying(kind, Item::INFO);
-        let unpack =
-            |spans: Vec<Span>| spans.into_iter().map(Span::into_vec).collect::<Vec<Vec<Item>>>();
+        let column = |to| (0..size).map(|from| part(from, to)).collect::<Vec<_>>();
+        let call = |kind| Signature::varying(kind, Item::INFO);
         cluster.run(async |rank| {
-            let me = rank.number();
-            let outgoing = || (0..size).map(|to| span(&part(me, to))).collect();
-            let column = |to| (0..size).map(|from| part(from, to)).collect::<Vec<_>>();
-
-            let swapped = rank
-                .call(varying(Kind::AllToAll), async |call| {
-                    call.all_to_all_varying(outgoing()).await
-                })
-                .await;
-            assert_eq!(unpack(swapped.0), column(me));
-
-            let dealt = rank
-                .call(varying(Kind::Scatter), async |call| {
-                    call.scatter_varying(root, outgoing()).await
-                })
-                .await;
-            assert_eq!(dealt.0.into_vec::<Item>(), part(root, me));
-
-            let own = part(me, root);
-            let gathered = rank
-                .call(varying(Kind::Gather), async |call| {
-                    call.gather_varying(root, Payload::Owned(span(&own))).await
-                })
-                .await;
-            let mut others = column(root);
-            others.remove(root);
-            assert_eq!(unpack(gathered.0), if me == root { others } else { Vec::new() });
-
-            let everyones = rank
-                .call(varying(Kind::AllGather), async |call| {
-                    let parts = call.exchange_lengths(size_of_val(&own[..])).await;
-                    let mut whole = call.scratch(parts.total());
-                    call.all_gather_parts(&parts, bytes_of(&own), &mut whole).await;
-                    parts
-                        .ranges()
-                        .map(|part| elements_of(&whole[part]).to_vec())
-                        .collect::<Vec<Vec<Item>>>()
-                })
-                .await;
-            assert_eq!(everyones.0, column(root));
-            swapped.1.and(dealt.1).and(gathered.1).and(everyones.1).unwrap();
+            let (me, is_root) = (rank.number(), rank.number() == root);
+            let row = |count| Offer::parts((0..count).map(|to| part(me, to)));
+            let own = || Offer::owned_input(part(me, root));
+            let gathered = if is_root { column(root) } else { Vec::new() };
+            for (signature, offer, expected) in [
+                (call(Kind::Broadcast).at(root), row(usize::from(is_root)), vec![part(root, 0)]),
+                (call(Kind::AllToAll), row(size), column(me)),
+                (call(Kind::Scatter).at(root), row(size), vec![part(root, me)]),
+                (call(Kind::Gather).at(root), own(), gathered),
+                (call(Kind::AllGather), own(), column(root)),
+            ] {
+                assert_eq!(vary(rank, signature, offer).await.unwrap(), expected, "{signature}");
+            }
         });
     });
 }
