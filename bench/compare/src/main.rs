@@ -100,8 +100,15 @@ fn compare(args: &Args) -> Result<()> {
 fn select<'a>(args: &Args, rows: &'a [Row], setup: &Setup) -> Result<Vec<(&'a Row, Vec<Entrant>)>> {
     check_selection(&args.rows, &rows.iter().map(|row| row.name).collect::<Vec<_>>(), "row")?;
     let enter = |row: &'a Row| {
-        let peers = if row.fabric == Fabric::Verbs { verbs::peers } else { mpi::peers };
-        let all = [setup.pinwire(row)].into_iter().chain(peers(setup, row)).chain(setup.floor(row));
+        let peers = match (row.unburdened, row.fabric) {
+            (Some(work), _) => {
+                let alone = setup.pinwire(&Row { work, ranks: 2, ..*row });
+                vec![Entrant { name: "unburdened", role: Role::Peer, ..alone }]
+            }
+            (None, Fabric::Verbs) => verbs::peers(setup, row),
+            (None, _) => mpi::peers(setup, row),
+        };
+        let all = [setup.pinwire(row)].into_iter().chain(peers).chain(setup.floor(row));
         (row, all.collect::<Vec<_>>())
     };
     let mut contests: Vec<_> = rows.iter().map(enter).collect();

@@ -23,6 +23,8 @@ pub(crate) struct Row {
     pub(crate) target: f64,
     /// The loop of `floors.c` that no library can beat.
     pub(crate) floor: Option<&'static str>,
+    /// The loop that two ranks of pinwire run as the only peer, to show what a burden costs.
+    pub(crate) unburdened: Option<&'static str>,
 }
 
 /// Every power of two from 8 B to 64 MiB.
@@ -37,7 +39,7 @@ const SWEEP: [usize; 24] = {
 const CACHE_LINE: Option<&str> = Some("cache-line");
 
 const fn shm(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
-    Row { name, fabric: Fabric::Shm, work, sizes, ranks: 2, target, floor: None }
+    Row { name, fabric: Fabric::Shm, work, sizes, ranks: 2, target, floor: None, unburdened: None }
 }
 
 const fn tcp(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
@@ -60,6 +62,10 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("allreduce-1m", "allreduce", &[MIB], 0.65),
     shm("allreduce-bufs", "allreduce-bufs", &[MIB], 0.45),
     Row { ranks: 32, ..shm("start", "start", &[8], 0.1) },
+    shm("jacobi", "jacobi", &[96 * 8], 1.0),
+    Row { ranks: 64, unburdened: Some("among-idle"), ..shm("idle-shm", "among-idle", &[8], 1.2) },
+    Row { ranks: 64, unburdened: Some("among-idle"), ..tcp("idle-tcp", "among-idle", &[8], 1.2) },
+    Row { unburdened: Some("pingpong"), ..shm("unmatched", "among-unmatched", &[8], 1.2) },
     shm("sweep-shm", "pingpong", &SWEEP, 1.0),
     tcp("sweep-tcp", "pingpong", &SWEEP, 1.0),
 ];

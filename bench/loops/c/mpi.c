@@ -4,6 +4,7 @@
 
 #include "common.h"
 
+#include <math.h>
 #include <mpi.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -99,6 +100,45 @@ static void check_all_reduce(void) {
         require(numbers[i] == (double)i * ranks, "wrong sum");
 }
 
+/* The solver of the Jacobi example, which gives two ranks half of the rows each. */
+static void solve_plate(void) {
+    int side = words, width = side + 2, rows = side / 2;
+    int above = rank == 1 ? 0 : MPI_PROC_NULL, below = rank == 0 ? 1 : MPI_PROC_NULL;
+    double *cells = calloc(width * (rows + 2), 8), *next = calloc(width * (rows + 2), 8);
+    double *plate = calloc(side * side, 8), change;
+    require(cells && next && plate, "out of memory");
+    for (int column = 0; rank == 0 && column < width; column++)
+        cells[column] = next[column] = 1;
+    do {
+        MPI_Sendrecv(cells + rows * width, width, MPI_DOUBLE, below, 0, cells, width, MPI_DOUBLE,
+                     above, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(cells + width, width, MPI_DOUBLE, above, 0, cells + (rows + 1) * width, width,
+                     MPI_DOUBLE, below, 0, WORLD, MPI_STATUS_IGNORE);
+        change = 0;
+        for (int row = 1; row <= rows; row++) {
+            for (int at = row * width + 1; at < (row + 1) * width - 1; at++) {
+                next[at] = (cells[at - width] + cells[at + width] + cells[at - 1] + cells[at + 1]) / 4;
+                double moved = fabs(next[at] - cells[at]);
+                change = moved > change ? moved : change;
+            }
+        }
+        double *swept = next;
+        next = cells, cells = swept;
+        MPI_Allreduce(MPI_IN_PLACE, &change, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    } while (change >= 1e-5);
+    for (int row = 0; row < rows; row++)
+        memcpy(next + row * side, cells + (row + 1) * width + 1, 8 * side);
+    MPI_Gather(next, rows * side, MPI_DOUBLE, plate, rows * side, MPI_DOUBLE, 0, WORLD);
+    require(rank != 0 || fabs(plate[side / 2 * (side + 1)] - 0.25) < 0.05, "wrong plate");
+    free(cells), free(next), free(plate);
+}
+
+static void jacobi(long rounds) {
+    require(ranks == 2 && words % 2 == 0, "the plate is cut in two halves");
+    while (rounds--)
+        solve_plate();
+}
+
 static void (*loop)(long rounds);
 
 static double run(long rounds) {
@@ -124,7 +164,7 @@ static double measure(double seconds) {
     double took = run(rounds);
 
     int both_ways = loop == pingpong || loop == hand_over;
-    int receives = both_ways || (rank == 1 && (loop == stream || loop == backlog));
+    int receives = loop == pingpong || (rank == 1 && (loop == stream || loop == backlog));
     if (loop == all_reduce)
         check_all_reduce();
     for (int i = 0; i < window; i++) {
@@ -144,7 +184,7 @@ int main(int argc, char **argv) {
     } loops[] = {
         {"pingpong", pingpong},    {"hand-over", hand_over},       {"stream", stream},
         {"backlog", backlog},      {"barrier", barrier},           {"allreduce", all_reduce},
-        {"allreduce-bufs", all_reduce},
+        {"allreduce-bufs", all_reduce}, {"jacobi", jacobi},
     };
     require(argc >= 3, "usage: mpi LOOP SECONDS SIZE...");
     MPI_Init(&argc, &argv);

@@ -2,7 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-use anyhow::Result;
+use std::env;
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+/// Keeps this thread to the first or the second of the cores that every entrant gets.
+pub fn pin(index: usize) -> Result<()> {
+    let list = env::var("COMPARE_CORES").context("COMPARE_CORES")?;
+    let mut cores = CpuSet::new();
+    cores.set(list.split(',').nth(index).context("COMPARE_CORES is not A,B")?.parse()?);
+    Ok(sched_setaffinity(None, &cores)?)
+}
 
 /// Warms up, and returns the nanoseconds of a round in a loop of about `seconds`.
 ///

@@ -4,29 +4,64 @@
 
 #![forbid(unsafe_code)]
 
+#[path = "../../../crates/pinwire/examples/jacobi.rs"]
+#[expect(dead_code, reason = "only its solver is timed")]
+mod jacobi;
 mod work;
 
+use std::env;
+
 use anyhow::{Result, bail, ensure};
+use pinwire::{Builder, Group};
 
 use crate::work::Work;
 
 fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let arguments: Vec<_> = env::args().skip(1).collect();
     let [name, seconds, sizes @ ..] = &arguments[..] else {
         bail!("usage: pinwire-loops LOOP SECONDS SIZE...");
     };
-    let world = pinwire::init()?;
-    if name == "start" {
-        world.barrier()?;
-        return Ok(world.close()?);
+    let measure = |world: &Group, name: &str| measure(world, name, seconds.parse()?, sizes);
+    if name == "among-idle" {
+        return among_idle(|pair| measure(pair, "pingpong"));
     }
+    let world = pinwire::init()?;
+    match name.as_str() {
+        "start" => world.barrier()?,
+        _ => measure(&world, name)?,
+    }
+    Ok(world.close()?)
+}
+
+fn measure(world: &Group, name: &str, seconds: f64, sizes: &[String]) -> Result<()> {
     for size in sizes {
         let size: usize = size.parse()?;
         ensure!(size > 0 && size.is_multiple_of(8), "a size is a positive multiple of 8");
-        let nanoseconds = Work::new(&world, size / 8, seconds.parse()?).measure(name)?;
+        let nanoseconds = Work::new(world, size / 8, seconds).measure(name)?;
         if world.rank() == 0 {
             println!("{nanoseconds}");
         }
     }
+    Ok(())
+}
+
+/// Runs ranks 0 and 1 as if each had a core to itself. The rest talk to both once, and then sleep.
+fn among_idle(work: impl Fn(&Group) -> Result<()>) -> Result<()> {
+    let rank: usize = env::var("PINWIRE_RANK")?.parse()?;
+    let is_active = rank < 2;
+    let world = Builder::new().wait_spins(is_active).init()?;
+    let group = world.split(is_active.into(), 0)?;
+    let others = if is_active { 2..world.size() } else { 0..2 };
+    let greet = || {
+        others.clone().try_for_each(|other| world.to(other).send(&[0u8]))?;
+        others.clone().try_for_each(|other| world.from(other).recv_into(&mut [0u8]).map(drop))
+    };
+    greet()?;
+    if is_active {
+        pinwire_loops::pin(rank)?;
+        work(&group)?;
+    }
+    greet()?;
+    drop(group);
     Ok(world.close()?)
 }

@@ -8,6 +8,8 @@ use pinwire::{Buf, Group, InPlace};
 const STREAM_WINDOW: usize = 64;
 const BACKLOG_WINDOW: usize = 256;
 const BACKLOG_BYTES: usize = 8 << 20;
+const UNMATCHED: u32 = 10_000;
+const JACOBI_TOLERANCE: f64 = 1e-5;
 
 pub(crate) struct Work<'a> {
     world: &'a Group,
@@ -25,6 +27,8 @@ impl<'a> Work<'a> {
     pub(crate) fn measure(&self, name: &str) -> Result<f64> {
         match name {
             "pingpong" => self.pingpong(),
+            "among-unmatched" => self.among_unmatched(),
+            "jacobi" => self.jacobi(),
             "hand-over" => self.hand_over(),
             "stream" => self.stream(),
             "backlog" => self.backlog(),
@@ -45,6 +49,27 @@ impl<'a> Work<'a> {
             Ok(())
         })?;
         self.check(&incoming).map(|()| time)
+    }
+
+    fn among_unmatched(&self) -> Result<f64> {
+        let Self { world, peer, .. } = *self;
+        (1..=UNMATCHED).try_for_each(|tag| world.to(peer).tag(tag).send(&[tag]))?;
+        let time = self.pingpong()?;
+        for tag in 1..=UNMATCHED {
+            ensure!(world.from(peer).tag(tag).recv_vec::<u32>()?.0 == [tag], "corrupt payload");
+        }
+        Ok(time)
+    }
+
+    /// One whole solution, of a plate whose rows have the given size.
+    fn jacobi(&self) -> Result<f64> {
+        let side = self.words;
+        self.time(1, || {
+            let solved = crate::jacobi::solve(self.world, side, JACOBI_TOLERANCE)?;
+            let centre = solved.map(|(plate, _)| plate[side / 2 * (side + 1)]);
+            ensure!(centre.is_none_or(|centre| (0.2..0.3).contains(&centre)), "wrong plate");
+            Ok(())
+        })
     }
 
     fn hand_over(&self) -> Result<f64> {

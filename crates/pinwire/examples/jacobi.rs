@@ -17,7 +17,11 @@ fn main() -> Result<()> {
 }
 
 /// Returns the plate, row by row, and the number of sweeps at rank 0.
-fn solve(world: &Group, side: usize, tolerance: f64) -> Result<Option<(Vec<f64>, usize)>> {
+pub(crate) fn solve(
+    world: &Group,
+    side: usize,
+    tolerance: f64,
+) -> Result<Option<(Vec<f64>, usize)>> {
     let (mut tile, mut sweeps) = (Tile::new(world, side), 0);
     loop {
         tile.exchange_halo(world)?;

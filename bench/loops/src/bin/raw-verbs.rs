@@ -8,7 +8,6 @@ use std::{env, process, thread};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use ibverbs::{CompletionQueue, MemoryRegion, QueuePair, QueuePairEndpoint, ibv_qp_type, ibv_wc};
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 const STOP: u64 = u64::MAX;
 /// The words of the region, which are also the ids of the work requests on them.
@@ -62,8 +61,6 @@ fn main() -> Result<()> {
         bail!("usage: raw-verbs DEVICE GID_INDEX SECONDS");
     };
     let (gid, seconds) = (gid.parse()?, seconds.parse()?);
-    let cores = env::var("COMPARE_CORES").context("COMPARE_CORES")?;
-    let (first, second) = cores.split_once(',').context("COMPARE_CORES is not A,B")?;
     let ((to_echo, from_serve), (to_serve, from_echo)) = (mpsc::channel(), mpsc::channel());
     // One end cannot tell the other that it has failed, so it ends the process.
     let or_exit = |result: Result<()>| {
@@ -73,8 +70,8 @@ fn main() -> Result<()> {
         }
     };
     thread::scope(|scope| {
-        scope.spawn(|| or_exit(with_end(device, gid, second, (to_serve, from_serve), echo)));
-        or_exit(with_end(device, gid, first, (to_echo, from_echo), |end| serve(end, seconds)));
+        scope.spawn(|| or_exit(with_end(device, gid, 1, (to_serve, from_serve), echo)));
+        or_exit(with_end(device, gid, 0, (to_echo, from_echo), |end| serve(end, seconds)));
     });
     Ok(())
 }
@@ -106,13 +103,11 @@ fn echo(end: &mut End<'_>) -> Result<()> {
 fn with_end(
     device: &str,
     gid: u32,
-    core: &str,
+    core: usize,
     (to_other, from_other): (Sender<QueuePairEndpoint>, Receiver<QueuePairEndpoint>),
     run: impl FnOnce(&mut End<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core.parse()?);
-    sched_setaffinity(None, &cores)?;
+    pinwire_loops::pin(core)?;
     let devices = ibverbs::devices()?;
     let named = |name: &std::ffi::CStr| name.to_bytes() == device.as_bytes();
     let found = devices.iter().find(|device| device.name().is_some_and(named));
