@@ -42,6 +42,12 @@ impl<const SIZE: usize> Cells<SIZE> {
         crate::prefetch::for_writing(self.start.as_ptr().wrapping_add(offset));
     }
 
+    /// Hints that the line at `offset` is about to be read.
+    #[inline]
+    pub(crate) fn fetch(&self, offset: usize) {
+        crate::prefetch::for_reading(self.start.as_ptr().wrapping_add(offset));
+    }
+
     /// # Safety
     ///
     /// Nothing else reads or writes the destination during the call.

@@ -4,6 +4,9 @@
 //! The sender offers an address and stays in the call while the receiver copies. It can revoke the
 //! offer at any moment, and a copy counts only if it ends first, so nothing is lent past the call,
 //! and a receiver that is busy or stopped holds the sender up for a bounded time.
+//!
+//! Two cores that share a cache stage bytes faster than the kernel copies them, so a receiver that
+//! finds the sender that near declines. Threads move, so the sender asks again now and then.
 
 use std::hint;
 use std::num::NonZeroI32;
@@ -14,10 +17,12 @@ use pinwire_engine::transport::{Header, StreamId};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::cells::Cells;
-use crate::layout::MAX_PAYLOAD;
 
-/// Below this the system call costs more than it saves. Above, two cores beat one.
-const WORTHWHILE: std::ops::RangeInclusive<usize> = MAX_PAYLOAD + 1..=1 << 20;
+/// Below this the system call costs more than it saves. Above, no cache holds the bytes, and two
+/// cores beat one.
+const WORTHWHILE: std::ops::RangeInclusive<usize> = (16 << 10) + 1..=4 << 20;
+/// A line comes from a core that shares a cache within this, a read of the clock included.
+const NEAR: Duration = Duration::from_nanos(100);
 /// A receiver that is waiting takes an offer well within this.
 const TO_CLAIM: Duration = Duration::from_micros(3);
 /// After this an offer is void, so a copy cannot come from a later process with the sender's id.
@@ -30,6 +35,7 @@ const CLAIMED: u64 = 1;
 const COPIED: u64 = 2;
 const REVOKED: u64 = 3;
 const FORBIDDEN: u64 = 4;
+const DECLINED: u64 = 5;
 const STATES: u64 = 8;
 
 /// The sending end.
@@ -99,8 +105,14 @@ pub(crate) struct Taker {
 }
 
 impl Taker {
+    /// Claims an offer, but declines it if the word that the sender is watching came from nearby.
+    pub(crate) fn claim_unless_near(&self, header: &Header) -> bool {
+        let (asked, &[.., number]) = (now(), header);
+        self.claim(header) && (is_older(asked, NEAR) || !self.advance(number, CLAIMED, DECLINED))
+    }
+
     /// Takes up an offer if it still stands, so that the sender goes on waiting.
-    pub(crate) fn claim(&self, &[.., number]: &Header) -> bool {
+    fn claim(&self, &[.., number]: &Header) -> bool {
         self.advance(number, OPEN, CLAIMED)
     }
 

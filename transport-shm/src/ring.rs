@@ -23,7 +23,9 @@ pub(crate) const RING_SIZE: usize = LINES_AT + (RING_LINES + lines_for(MAX_PAYLO
 const BATCH: u64 = RING_LINES as u64 / 4;
 
 /// How far ahead of a run of one-line records their lines are claimed.
-const LOOKAHEAD: u64 = 8;
+const LOOKAHEAD: u64 = 24;
+/// How far ahead they are fetched. Any further takes more lines that are yet to be written.
+const READAHEAD: u64 = 4;
 
 // The longest record fits however much of a batch the consumer is keeping quiet about.
 const _: () = assert!(lines_for(MAX_PAYLOAD) + BATCH as usize <= RING_LINES);
@@ -124,8 +126,6 @@ impl Producer {
 
     #[inline(never)]
     fn push_long(&mut self, kind: u8, header: &Header, payload: &[u8]) -> bool {
-        // The stamp is written last, but its line is the slowest to come.
-        self.expect_push();
         self.push_lines(lines_for(payload.len()) as u64, kind, header, payload)
     }
 
@@ -179,16 +179,34 @@ pub(crate) struct Consumer {
     cells: Cells<RING_SIZE>,
     position: u64,
     published: u64,
+    /// No line is fetched twice, since the producer would lose it twice.
+    fetched: u64,
 }
 
 impl Consumer {
     pub(crate) fn new(cells: Cells<RING_SIZE>) -> Self {
-        Self { cells, position: 0, published: 0 }
+        Self { cells, position: 0, published: 0, fetched: 0 }
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.stamp().is_none()
+    }
+
+    /// Whether the next record is there, and takes one line.
+    #[inline]
+    pub(crate) fn has_short(&self) -> bool {
+        self.stamp().is_some_and(|stamp| lines_for(usize::from(stamp as u16)) == 1)
+    }
+
+    /// Starts to fetch the records behind a short one, so that their lines travel together.
+    #[inline]
+    pub(crate) fn expect_run(&mut self) {
+        self.fetched = self.fetched.max(self.position);
+        while self.fetched < self.position + READAHEAD {
+            self.fetched += 1;
+            self.cells.fetch(offset(self.fetched));
+        }
     }
 
     /// Shows the next record to `visit`, if there is one, and moves past it.

@@ -98,6 +98,9 @@ impl Tile {
         for (to, from, edge, halo) in
             [(right, left, last_column - 1, 0), (left, right, 1, last_column)]
         {
+            if to.or(from).is_none() {
+                continue;
+            }
             let edge: Vec<_> = self.cells[edge..].iter().step_by(width).copied().collect();
             let mut arrived = vec![0.0; height];
             if world.exchange(to, from).send_recv(&edge, &mut arrived)?.is_some() {
@@ -110,13 +113,16 @@ impl Tile {
 
     /// Returns the greatest change.
     fn sweep(&mut self) -> f64 {
-        let mut change = 0f64;
-        for cell in self.interior() {
-            let Self { cells, next, width, .. } = self;
-            let around =
-                cells[cell - *width] + cells[cell + *width] + cells[cell - 1] + cells[cell + 1];
-            next[cell] = around / 4.0;
-            change = change.max((next[cell] - cells[cell]).abs());
+        let (width, mut change) = (self.width, 0.0);
+        for row in 1..self.height - 1 {
+            let [above, here, below] =
+                [row - 1, row, row + 1].map(|row| &self.cells[row * width..][..width]);
+            let next = &mut self.next[row * width..][..width];
+            for at in 1..width - 1 {
+                next[at] = (above[at] + below[at] + here[at - 1] + here[at + 1]) / 4.0;
+                let moved = (next[at] - here[at]).abs();
+                change = if moved > change { moved } else { change };
+            }
         }
         std::mem::swap(&mut self.cells, &mut self.next);
         change

@@ -62,7 +62,7 @@ impl Inbox {
         match kind {
             kind::BYTES => self.land(StreamId(header[0]), payload, sink),
             kind::CHUNK => self.land(StreamId(header[0]), self.chunk(header[1], header[2])?, sink),
-            kind::OFFER if self.taker.claim(header) => {
+            kind::OFFER if self.taker.claim_unless_near(header) => {
                 let (stream, time) = (StreamId(header[0]), payload.try_into().unwrap_or_default());
                 let landing = sink.landing(self.peer, stream);
                 match self.taker.take(header, u64::from_ne_bytes(time), landing) {

@@ -16,16 +16,13 @@ use crate::{barrier, corrupt};
 /// How many records one peer may deliver before the next has its turn.
 const TURN: usize = 64;
 /// How often an awaited ring is looked at before the other peers are: a little over a round trip.
-const LINGER: usize = 16;
+const LINGER: usize = 32;
 
 impl Channel {
     /// Says whether anything happened.
     #[inline]
     pub(crate) fn poll(&mut self, sink: &mut impl Sink, commons: &mut Commons) -> bool {
-        // An answer often follows, and its line can be on its way while the message is handled.
-        if !self.has_chores {
-            self.output.expect_push();
-        }
+        self.expect_answer();
         let mut progressed = self.has_chores && self.do_chores(sink);
         if self.has_ended() {
             return true;
@@ -52,7 +49,11 @@ impl Channel {
         linger: bool,
         take: impl FnOnce(&Header, &[u8]) -> bool,
     ) -> bool {
-        if linger && self.input.is_empty() {
+        let written = self.output.written();
+        let is_one_way = mem::replace(&mut self.written_at_take, written) == written;
+        if is_one_way && self.input.has_short() {
+            self.input.expect_run();
+        } else if linger && self.input.is_empty() {
             for _ in 0..LINGER {
                 hint::spin_loop();
                 if !self.input.is_empty() {
@@ -60,7 +61,7 @@ impl Channel {
                 }
             }
         }
-        self.output.expect_push();
+        self.expect_answer();
         let record = if self.has_chores { None } else { self.input.peek().ok().flatten() };
         let Some(Record { kind: kind::FRAME, header, payload }) = record else { return false };
         let len = payload.len();
@@ -73,6 +74,15 @@ impl Channel {
             self.acknowledge(kind::FRAME);
         }
         true
+    }
+
+    /// An answer's line can be on its way while a short message is handled. During a long one, the
+    /// peer would only take it back.
+    #[inline(always)]
+    fn expect_answer(&self) {
+        if self.input.has_short() {
+            self.output.expect_push();
+        }
     }
 
     fn acknowledge(&mut self, kind: u8) {

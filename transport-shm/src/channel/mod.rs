@@ -70,6 +70,8 @@ pub(crate) struct Channel {
     peers_door: Door,
 
     input: Consumer,
+    /// How far `output` had come when a frame was last asked for.
+    written_at_take: u64,
     arrivals: Watcher,
     consumed: Notifier,
     inbox: Inbox,
@@ -94,6 +96,7 @@ impl Channel {
             is_closed: output.is_closed,
             peers_door: peers_home.door,
             input: Consumer::new(input.ring),
+            written_at_take: 0,
             arrivals: Watcher::new(input.arrivals),
             consumed: Notifier::new(input.room, may_skip_fences),
             inbox: Inbox {

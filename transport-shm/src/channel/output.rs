@@ -14,6 +14,8 @@ const CHUNKS_PER_PEER: usize = 8;
 /// A short stream is cut finer, so that the receiver starts copying soon after the sender.
 const FEWEST_PIECES: usize = 4;
 const SMALLEST_PIECE: usize = 8 << 10;
+/// Longer pieces would fill the ring, and leave the sender waiting on the receiver.
+const LONGEST_IN_RING: usize = 2 << 10;
 
 impl Channel {
     #[inline(always)]
@@ -54,7 +56,7 @@ impl Channel {
             self.await_room();
             return None;
         }
-        if piece.len() > MAX_PAYLOAD
+        if piece.len() > LONGEST_IN_RING
             && let Some((chunk, offset)) = chunks.fill(piece)
         {
             self.push(kind::CHUNK, &[stream.0, offset as u64, piece.len() as u64, 0], &[]);

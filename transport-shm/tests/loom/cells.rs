@@ -35,6 +35,8 @@ impl<const SIZE: usize> Cells<SIZE> {
 
     pub(crate) fn claim(&self, _: usize) {}
 
+    pub(crate) fn fetch(&self, _: usize) {}
+
     pub(crate) unsafe fn write_words(&self, offset: usize, words: &[u64; 4]) {
         // SAFETY: the caller's promise is the same.
         unsafe { self.write(offset, bytemuck::bytes_of(words)) }

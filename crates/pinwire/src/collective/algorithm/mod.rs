@@ -46,7 +46,7 @@ impl Tuning {
         forwarded: 256,
         many: 8,
         ring_part: 64 << 10,
-        block: 128 << 10,
+        block: 512 << 10,
     };
 
     pub(super) fn longest_round(&self) -> usize {
