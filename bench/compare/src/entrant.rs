@@ -42,7 +42,7 @@ impl Setup {
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--verbose", "--kill-after=5", &deadline.to_string()]);
         command.arg(program).stdin(Stdio::null());
-        command.env("COMPARE_CORES", format!("{},{}", self.cores[0], self.cores[1]));
+        command.env("COMPARE_CORES", self.core_list());
         command
     }
 
@@ -76,6 +76,17 @@ impl Setup {
         let mut launcher = self.command(row, self.programs.join("pinwire"));
         launcher.args(["run", "--transport", transport]);
         self.launch(("pinwire", Role::Ours), row, launcher, "pinwire-loops")
+    }
+
+    /// The nanoseconds that a cache line takes between the two cores just now.
+    pub(crate) fn distance(&self) -> Result<f64> {
+        let mut command = Command::new(self.programs.join("floors"));
+        command.args(["cache-line", "0.002"]).env("COMPARE_CORES", self.core_list());
+        Ok(output(&mut command)?.trim().parse()?)
+    }
+
+    fn core_list(&self) -> String {
+        format!("{},{}", self.cores[0], self.cores[1])
     }
 
     pub(crate) fn floor(&self, row: &Row) -> Option<Entrant> {

@@ -6,6 +6,7 @@ mod entrant;
 mod mpi;
 mod rows;
 mod table;
+mod turns;
 mod verbs;
 
 use std::path::PathBuf;
@@ -79,7 +80,11 @@ fn compare(args: &Args) -> Result<()> {
     println!("{}", table::heading());
     let mut failures = 0;
     for (row, mut entrants) in contests {
-        let results = interleave(row, &mut entrants, args.runs);
+        let (results, distance) = turns::take(row, &mut entrants, args.runs.into(), || {
+            if args.soft_roce { Ok(None) } else { setup.distance().map(Some) }
+        })?;
+        let distance =
+            distance.map(|time| format!(", cores {time:.0} ns apart")).unwrap_or_default();
         failures += results.iter().filter(|runs| runs.is_none()).count();
         for (index, &size) in row.sizes.iter().enumerate() {
             let times = entrants.iter().zip(&results).filter_map(|(entrant, runs)| {
@@ -87,10 +92,9 @@ fn compare(args: &Args) -> Result<()> {
                 Times::of(entrant.name, entrant.role, runs.collect())
             });
             let is_brief = row.sizes.len() > 1 && !args.verbose;
-            println!(
-                "{}",
-                table::lines(row, size, &times.collect::<Vec<_>>(), is_brief).join("\n")
-            );
+            let mut lines = table::lines(row, size, &times.collect::<Vec<_>>(), is_brief);
+            lines[0] += &distance;
+            println!("{}", lines.join("\n"));
         }
     }
     ensure!(failures == 0, "{failures} of the programs failed, and are missing above");
@@ -122,31 +126,6 @@ fn select<'a>(args: &Args, rows: &'a [Row], setup: &Setup) -> Result<Vec<(&'a Ro
         entrants.retain(|one| one.role == Role::Ours || is_selected(&args.peers, one.name));
     }
     Ok(contests)
-}
-
-/// Each entrant's runs, or none if one of them failed. Taking turns spreads the machine's drift.
-fn interleave(row: &Row, entrants: &mut [Entrant], runs: u16) -> Vec<Option<Vec<Vec<f64>>>> {
-    let mut results = vec![Some(Vec::new()); entrants.len()];
-    for _ in 0..runs {
-        for (entrant, result) in entrants.iter_mut().zip(&mut results) {
-            let Some(so_far) = result else { continue };
-            let run = (entrant.run)().and_then(|times| {
-                ensure!(times.len() == row.sizes.len(), "it printed {} times", times.len());
-                // perftest prints infinity when it could not calibrate its clock.
-                let is_time = |time: &f64| time.is_finite() && *time > 0.0;
-                ensure!(times.iter().all(is_time), "it measured {times:?} ns");
-                Ok(times)
-            });
-            match run {
-                Ok(times) => so_far.push(times),
-                Err(error) => {
-                    eprintln!("compare: {} failed in {}: {error:#}", entrant.name, row.name);
-                    *result = None;
-                }
-            }
-        }
-    }
-    results
 }
 
 /// Every program inherits the restriction.
