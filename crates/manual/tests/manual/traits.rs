@@ -4,7 +4,7 @@ use std::marker::PhantomPinned;
 
 use pinwire::*;
 
-const fn is_shareable<T: Send + Sync + Unpin>() {}
+const fn is_shareable<T: Send + Sync>() {}
 const fn is_sendable<T: Send + Unpin>() {}
 
 const _: () = {

@@ -54,7 +54,8 @@ fn a_part_is_freed_though_another_rank_never_opened_its_own() {
 
 #[test]
 fn a_false_length_costs_the_link_and_panics_neither_rank() {
-    let accesses: [fn(&Window<u64>) -> Result<()>; 3] = [
+    type Access = fn(&Window<u64>) -> Result<()>;
+    let accesses: [Access; 3] = [
         |window| window.get(1, 0, &mut [0; 2]),
         |window| window.put(1, 1, &[1]).and_then(|()| window.flush(1)),
         |window| window.fetch_add(1, 1 << 20, 1).map(drop),

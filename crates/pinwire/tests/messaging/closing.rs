@@ -201,6 +201,7 @@ fn a_forked_child_drops_what_it_inherits_and_the_rank_goes_on(job: Job) {
         let receive = world.from(other).tag(1).timeout(AMPLE).start_recv_vec::<u8>();
         world.to(other).send(&[7u8]).unwrap();
         let mut claim = world.from(other).claim().unwrap();
+        #[expect(unsafe_code, reason = "no safe call forks")]
         // SAFETY: the child only runs destructors, which is what is being tested.
         let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
             // SAFETY: the call has no preconditions. It is the child's deadline.

@@ -1,6 +1,6 @@
 //! Point-to-point messaging, through the public API, on every transport.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[macro_use]
 mod harness;
