@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pinwire_engine::{Address, Alarm, Driver, Engine, Op, Patience, Step};
 
@@ -10,6 +10,10 @@ use super::call::Comm;
 use super::circle::Circle;
 use crate::explain::report_wait;
 use crate::startup::Fabric;
+
+/// A receive with no request does not see a revocation, so even a rank that never sleeps makes a
+/// request after this time.
+pub(super) const SPIN_AT_MOST: Duration = Duration::from_millis(2);
 
 pub(super) struct Live<'a> {
     driver: &'a Driver<Fabric>,
@@ -40,8 +44,8 @@ impl<'a> Live<'a> {
     }
 
     #[inline]
-    fn fresh_patience(&self) -> Patience {
-        Patience::new(self.deadline.map(|time| time.saturating_duration_since(Instant::now())))
+    fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|time| time.saturating_duration_since(Instant::now()))
     }
 }
 
@@ -63,9 +67,11 @@ impl Comm for Live<'_> {
         if !self.may_block() {
             return None;
         }
-        let mut patience = self.fresh_patience();
+        let limit = self.time_left().map_or(SPIN_AT_MOST, |left| left.min(SPIN_AT_MOST));
+        let mut patience = Patience::new(Some(limit));
         let result = self.driver.wait_briefly(&mut patience, step);
         if result.is_none() {
+            patience.renew(self.time_left());
             self.patience = Some(patience);
         }
         result
@@ -73,7 +79,8 @@ impl Comm for Live<'_> {
 
     fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool> {
         if self.may_block() {
-            let mut patience = self.patience.take().unwrap_or_else(|| self.fresh_patience());
+            let mut patience =
+                self.patience.take().unwrap_or_else(|| Patience::new(self.time_left()));
             let report = || report_wait(self.rank, self.driver.policy(), stall());
             let step = |engine: &mut Engine<Fabric>, _| {
                 let moved = engine.has_ended(op) || engine.poll_until(Some(op));

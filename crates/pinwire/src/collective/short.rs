@@ -7,6 +7,7 @@ use pinwire_engine::{Filter, Patience, Step};
 
 use super::agreement::{DIGEST, DISAGREED, Resumption, merge};
 use super::layout::Move;
+use super::live::SPIN_AT_MOST;
 use super::signature::Signature;
 use super::transfer::BYTES;
 use crate::{Group, Result};
@@ -80,11 +81,11 @@ impl Group {
     /// A fault is left for the `Call` to meet again.
     #[inline(never)]
     fn await_short(&self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
-        self.driver().wait_briefly(&mut Patience::new(None), |engine| {
-            match engine.try_receive(filter, BYTES, into) {
-                Ok(None) => Step::Pending(false),
-                result => Step::Ready(result.ok().flatten().map(|arrived| arrived.envelope.len)),
-            }
+        self.driver().wait_briefly(&mut Patience::new(Some(SPIN_AT_MOST)), |engine| match engine
+            .try_receive(filter, BYTES, into)
+        {
+            Ok(None) => Step::Pending(false),
+            result => Step::Ready(result.ok().flatten().map(|arrived| arrived.envelope.len)),
         })?
     }
 }

@@ -198,3 +198,24 @@ fn a_timeout_ends_the_groups_collectives_on_every_rank_and_no_others() {
         });
     }
 }
+
+#[test]
+fn a_rank_that_never_sleeps_learns_that_a_collective_has_failed() {
+    let calls: [Call; 2] = [Group::barrier, |g| g.broadcast(0, &mut [0u8])];
+    on_built(Builder::new().wait_spins(true).stall_report(Duration::ZERO), 2, move |world| {
+        for call in calls {
+            let group = world.duplicate()?;
+            if world.rank() == 0 {
+                group.set_collective_timeout(Duration::from_millis(20));
+                fails(call(&group), Timeout, &["rank 1"]);
+            }
+            world.barrier()?;
+            if world.rank() == 1 {
+                fails(call(&group), Timeout, &["rank 1 was waited for"]);
+            }
+            // Rank 0 stays, so that no departure ends the wait.
+            world.barrier()?;
+        }
+        Ok(())
+    });
+}
