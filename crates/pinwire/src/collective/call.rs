@@ -59,6 +59,7 @@ impl<'a, C: Comm> Call<'a, C> {
     #[inline]
     pub(super) fn new(comm: C, circle: &'a Circle, signature: &'a Signature, number: u64) -> Self {
         let (open, posted) = (Vec::new(), Vec::new());
+        let revoked = |&revocation| Box::new(Failure::Fault(Fault::Revoked(revocation)));
         Self {
             comm,
             circle,
@@ -67,7 +68,7 @@ impl<'a, C: Comm> Call<'a, C> {
             refusal: None,
             open,
             posted,
-            failure: None,
+            failure: circle.revocation.get().map(revoked),
             is_over: false,
         }
     }
@@ -106,6 +107,7 @@ impl<'a, C: Comm> Call<'a, C> {
         if let Some((culprit, reason)) = failure.blame(members[self.rank()]) {
             let ours = Revocation { context: *context, first: self.tag(), culprit, reason };
             let in_force = self.comm.with(|engine| engine.revoke(ours, members));
+            self.circle.revocation.get_or_init(|| in_force);
             // A peer may have left only because it had failed, and then it said why.
             if in_force.culprit != culprit && matches!(failure, Failure::Fault(Fault::Gone(..))) {
                 failure = Failure::Fault(Fault::Revoked(in_force));

@@ -1,10 +1,10 @@
 //! What a group keeps for its collectives.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pinwire_engine::{Address, Context, Filter, PeerId, Tag};
+use pinwire_engine::{Address, Context, Filter, PeerId, Revocation, Tag};
 use pinwire_memory::TypeInfo;
 
 use super::algorithm::Tuning;
@@ -20,6 +20,9 @@ pub(crate) struct Circle {
     pub(super) members: Arc<[PeerId]>,
     pub(super) all: Team,
     pub(super) tuning: Tuning,
+    /// Set when a collective fails here for good. Later ones then send nothing, so that they fail on
+    /// every rank: a receive with no request would take their messages despite the revocation.
+    pub(super) revocation: OnceLock<Revocation>,
     by_host: Layout,
     /// Present if a host's ranks are not consecutive. It counts each run of them as a host.
     in_rank_order: Option<Layout>,
@@ -51,6 +54,7 @@ impl Circle {
             context,
             all,
             tuning: Tuning::DEFAULT,
+            revocation: OnceLock::new(),
             in_rank_order: (runs != by_host).then(|| Layout::new(runs, rank)),
             by_host: Layout::new(by_host, rank),
             members,

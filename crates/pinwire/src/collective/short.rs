@@ -23,7 +23,10 @@ impl Group {
     /// Whether [`Group::run_short`] may carry a commutative reduction of `len` bytes.
     #[inline(always)]
     pub(super) fn is_short(&self, signature: &Signature, len: usize) -> bool {
-        len + DIGEST <= MESSAGE && signature.is_commutative() && self.circle().timeout().is_none()
+        len + DIGEST <= MESSAGE
+            && signature.is_commutative()
+            && self.circle().timeout().is_none()
+            && self.circle().revocation.get().is_none()
     }
 
     #[inline(always)]

@@ -219,3 +219,26 @@ fn a_rank_that_never_sleeps_learns_that_a_collective_has_failed() {
         Ok(())
     });
 }
+
+#[test]
+fn no_collective_succeeds_after_one_has_failed_however_promptly_its_messages_come() {
+    on(2, |world| {
+        let group = world.duplicate()?;
+        if world.rank() == 0 {
+            group.set_collective_timeout(Duration::from_millis(20));
+            fails(group.barrier(), Timeout, &["rank 1"]);
+            group.set_collective_timeout(None);
+        }
+        world.barrier()?;
+        if world.rank() == 1 {
+            fails(group.barrier(), Timeout, &["rank 1 was waited for"]);
+        }
+        for _ in 0..100 {
+            world.barrier()?;
+            fails(group.barrier(), Timeout, &["rank 1 was waited for"]);
+            fails(group.broadcast(0, &mut [0u8]), Timeout, &["rank 1 was waited for"]);
+        }
+        assert_eq!(group.completed_collectives(), 0);
+        world.barrier()
+    });
+}
