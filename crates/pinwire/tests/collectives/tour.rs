@@ -6,7 +6,7 @@ use pinwire::{Builder, Group, Result, Sum, Transport, wait_all};
 
 use crate::{TIME_LIMIT, on_built};
 
-/// In `u64`s: empty, in the round, just past it, past its longest vector, and of several blocks.
+/// In `u64`s: empty, in the round, just past it, past its longest vector, and of two blocks.
 const LENGTHS: &[usize] = &[0, 1, 3, 31, 256, 4097, 100_001];
 
 fn numbers(rank: usize, len: usize) -> Vec<u64> {
@@ -181,6 +181,21 @@ fn every_collective_is_right_over_shared_memory() {
 #[test]
 fn every_collective_is_right_over_tcp() {
     tour_on(Transport::Tcp, &[2, 5]);
+}
+
+/// Five blocks fill a chain of three ranks, and more than one window of a reduce.
+#[test]
+fn vectors_of_more_blocks_than_ranks_are_right() {
+    for transport in [Transport::Shm, Transport::Tcp] {
+        on_built(Builder::new().transport(transport), 3, |world| {
+            let len = 270_001;
+            reductions(&world, 1, len)?;
+            let mut data = numbers(world.rank(), len);
+            world.broadcast(1, &mut data)?;
+            assert!(data == numbers(1, len));
+            world.close()
+        });
+    }
 }
 
 #[test]

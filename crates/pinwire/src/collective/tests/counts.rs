@@ -69,6 +69,25 @@ fn a_barrier_and_a_short_all_reduce_are_one_butterfly() {
 }
 
 #[test]
+fn a_short_broadcast_or_reduce_rides_in_the_round() {
+    for kind in [Kind::Broadcast, Kind::Reduce] {
+        assert_eq!(flat(SMALL, kind, 2), after_round(0, 0, 2 * N * LOG), "{kind:?}");
+    }
+}
+
+/// The round has room for the parts of only a few ranks.
+#[test]
+fn short_parts_ride_side_by_side_in_the_round() {
+    let (n, log) = (4, 2);
+    let tuning = Tuning { pooled: n * n * ITEM, ..SMALL };
+    for kind in [Kind::Gather, Kind::AllGather, Kind::Scatter, Kind::Scan, Kind::AllToAll] {
+        let parts = if kind == Kind::AllToAll { n * n } else { n };
+        let expected = Cost { steps: 0, messages: 0, bytes: n * log * parts * ITEM };
+        assert_eq!(beyond_round(Hosts::Each, tuning, Case::new(kind, n, 1)), expected, "{kind:?}");
+    }
+}
+
+#[test]
 fn only_the_leaders_of_hosts_cross_the_network() {
     let (hosts, log) = (N / 8, LOG - 3);
     let crossing = |kind, len| {
