@@ -17,7 +17,7 @@ use crate::collective::parts::Parts;
 const STRIP: usize = 8 << 10;
 
 /// A rank reduces this many blocks between hand-overs if nothing has to be copied. The limit keeps
-/// what is lent at one time well under the cap.
+/// what is lent at one time under the default cap, for up to 32 ranks on a host.
 const BLOCKS_IN_PLACE: usize = 16;
 
 impl<C: Comm> Call<'_, C> {
