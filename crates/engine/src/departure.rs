@@ -100,7 +100,7 @@ impl<T: Transport> Engine<T> {
     pub fn close_group(&mut self, context: Context) {
         let Some(roster) = self.core.rosters.groups.remove(&context) else { return };
         self.resign(context);
-        self.core.dismiss_guests(context, &roster.members);
+        self.core.dismiss_guests(&roster.members);
         self.pump();
     }
 

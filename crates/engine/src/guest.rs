@@ -7,7 +7,7 @@ use crate::engine::Core;
 use crate::message::Holder;
 use crate::peer::Link;
 use crate::transport::Transport;
-use crate::{Context, Engine, MessageId, PeerId};
+use crate::{Engine, MessageId, PeerId};
 
 /// How long a peer's link is meant to last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,7 @@ impl<T: Transport> Engine<T> {
         if peer.tenure == Tenure::Dismissed && peer.link == Link::Closed {
             self.core.peers.remove(id);
             self.core.budget.forget(id);
+            self.core.revocations.forget(id);
             self.transport.forget(id);
         }
     }
@@ -39,14 +40,13 @@ impl<T: Transport> Engine<T> {
 
 impl Core {
     /// Acts on the closing of a group.
-    pub(crate) fn dismiss_guests(&mut self, context: Context, members: &[PeerId]) {
+    pub(crate) fn dismiss_guests(&mut self, members: &[PeerId]) {
         for &id in members {
             let is_guest = self.peers.get(id).is_some_and(|peer| peer.tenure == Tenure::Guest);
             if !is_guest || self.rosters.has_member(id) {
                 continue;
             }
             self.peers.entry(id).tenure = Tenure::Dismissed;
-            self.revocations.forget(Context(context.0 | 1));
             let unwanted = self.messages.iter().filter(|(_, message)| {
                 message.holder == Holder::Queue && message.arrived.source == id
             });

@@ -14,7 +14,7 @@ use crate::transport::Transport;
 use crate::wire::Control;
 use crate::{Context, Engine, Fault, MessageId, PeerId, Tag};
 
-/// Past this many contexts, a peer's revocations are ignored.
+/// Past this many contexts, a peer's revocations count only in groups that are open.
 const MAX_HEARD: usize = 1 << 16;
 
 /// Processes of different jobs share no ids, so between them a culprit is one of these.
@@ -42,20 +42,25 @@ impl Revocation {
 
 #[derive(Debug, Default)]
 pub(crate) struct Revocations {
-    known: FxHashMap<Context, Revocation>,
+    /// Each with whoever brought it.
+    known: FxHashMap<Context, (Revocation, PeerId)>,
     /// What this engine tells, and to whom.
     told: FxHashMap<Context, (Revocation, Arc<[PeerId]>)>,
 }
 
 impl Revocations {
-    pub(crate) fn forget(&mut self, context: Context) {
-        self.known.remove(&context);
-        self.told.remove(&context);
+    /// Forgets those of every group that had this guest.
+    pub(crate) fn forget(&mut self, guest: PeerId) {
+        for (context, _) in self.told.extract_if(|_, (_, members)| members.contains(&guest)) {
+            self.known.remove(&context);
+        }
+        self.known.retain(|_, (_, source)| *source != guest);
     }
 
     #[inline]
     pub(crate) fn covering(&self, context: Context, tag: Option<Tag>) -> Option<Revocation> {
-        self.known.get(&context).filter(|known| tag.is_some_and(|tag| known.covers(tag))).copied()
+        let (known, _) = self.known.get(&context)?;
+        tag.is_some_and(|tag| known.covers(tag)).then_some(*known)
     }
 }
 
@@ -64,7 +69,11 @@ impl<T: Transport> Engine<T> {
     /// and at `members`. Returns the revocation in force, which may be an earlier one.
     pub fn revoke(&mut self, revocation: Revocation, members: &Arc<[PeerId]>) -> Revocation {
         let core = &mut self.core;
-        let in_force = core.heed(revocation);
+        // A collective can outlive its group, and must not bring a forgotten guest back.
+        if members.iter().any(|&id| core.has_let_go_of(id) && core.peers.get(id).is_none()) {
+            return revocation;
+        }
+        let in_force = core.heed(core.config.me, revocation);
         let before = core.revocations.told.insert(in_force.context, (in_force, members.clone()));
         if before.is_none_or(|(before, _)| before != in_force) {
             for &member in members.iter() {
@@ -83,8 +92,9 @@ impl Core {
             RECEIVER => self.config.me,
             culprit => culprit,
         };
-        if self.revocations.known.len() < MAX_HEARD {
-            self.heed(revocation);
+        let is_open = self.rosters.members(Context(revocation.context.0 & !1)).is_some();
+        if is_open || self.revocations.known.len() < MAX_HEARD {
+            self.heed(source, revocation);
         }
     }
 
@@ -102,12 +112,12 @@ impl Core {
         self.tell(to, Control::Revoke(revocation));
     }
 
-    fn heed(&mut self, revocation: Revocation) -> Revocation {
+    fn heed(&mut self, source: PeerId, revocation: Revocation) -> Revocation {
         if let Some(earlier) = self.revocations.covering(revocation.context, Some(revocation.first))
         {
             return earlier;
         }
-        self.revocations.known.insert(revocation.context, revocation);
+        self.revocations.known.insert(revocation.context, (revocation, source));
         for (filter, receive) in self.posted.in_order() {
             if let Some(revocation) = self.revocations.covering(filter.context, filter.tag) {
                 self.end_receive(receive, Err(Fault::Revoked(revocation)), None);

@@ -5,5 +5,6 @@ mod fabric;
 mod garbage;
 mod harness;
 mod random;
+mod revocation;
 mod scale;
 mod shrink;
