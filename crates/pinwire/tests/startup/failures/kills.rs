@@ -1,6 +1,6 @@
 //! Processes that are killed in the middle of traffic.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use pinwire::{Any, ErrorKind, Group, Result, Sum};
@@ -114,6 +114,65 @@ fn survivors_name_the_killed_shrink_and_sum_on_verbs() {
     kill_at_random_moments("verbs", 3, 4);
 }
 
+/// Rank 1 waits in a receive from rank 0, and rank 2 in a send to it. The rest have no link to it,
+/// and of eight ranks, 3 and 5 have no control connection to it either.
+fn wait_for_rank_0() -> Result<()> {
+    let world = pinwire::init()?;
+    match world.rank() {
+        0 => {
+            (1..=2).try_for_each(|rank| world.to(rank).send(&[0u8]))?;
+            await_release();
+            return Ok(());
+        }
+        1 | 2 => drop(world.from(0).recv_vec::<u8>()?),
+        _ => {}
+    }
+    println!("ready");
+    let error = match world.rank() {
+        1 => world.from(0).recv_vec::<u8>().unwrap_err(),
+        2 => world.to(0).synchronous().start_send(vec![0u8; 1 << 20]).wait().unwrap_err(),
+        _ => world.from(Any).recv_vec::<u8>().unwrap_err(),
+    };
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerLost, Some(0)), "{error}");
+    println!("noticed");
+    await_release();
+    Ok(())
+}
+
+fn time_a_kill(transport: &str, size: usize) {
+    let program = Program::new(wait_for_rank_0);
+    let time_to_notice = |_| {
+        let mut ranks = program.job(size, &format!("PINWIRE_TRANSPORT={transport}"));
+        ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
+        // By then every thread is asleep, and has to be woken.
+        thread::sleep(Duration::from_millis(300));
+        let start = Instant::now();
+        ranks[0].signal(Signal::KILL);
+        ranks[1..].iter_mut().for_each(|rank| rank.await_output("noticed"));
+        start.elapsed()
+    };
+    // Other tests compete for the cores, which can only add to a time.
+    let mut times = (0..5).map(time_to_notice).inspect(|time| println!("noticed in {time:?}"));
+    assert!(times.any(|time| time < Duration::from_secs(1)));
+}
+
+#[test]
+fn every_rank_learns_of_a_kill_within_a_second_on_shm() {
+    time_a_kill("shm", 8);
+}
+
+#[test]
+fn every_rank_learns_of_a_kill_within_a_second_on_tcp() {
+    time_a_kill("tcp", 8);
+}
+
+#[test]
+#[cfg(feature = "verbs")]
+#[ignore = "needs an RDMA device"]
+fn every_rank_learns_of_a_kill_within_a_second_on_verbs() {
+    time_a_kill("verbs", 4);
+}
+
 #[test]
 fn what_the_dead_gave_stays_valid_and_what_they_were_lent_comes_back() {
     let program = Program::new(|| {
@@ -137,8 +196,7 @@ fn what_the_dead_gave_stays_valid_and_what_they_were_lent_comes_back() {
     ranks[0].succeeds();
 }
 
-#[test]
-fn a_stopped_rank_with_full_queues_is_never_declared_dead() {
+fn stop_a_rank_and_fill_its_queues<const N: usize>(transports: [&str; N]) {
     let program = Program::new(|| {
         let world = pinwire::init()?;
         world.barrier()?;
@@ -156,7 +214,7 @@ fn a_stopped_rank_with_full_queues_is_never_declared_dead() {
         }
         world.barrier()
     });
-    let mut jobs = ["shm", "tcp"].map(|transport| {
+    let mut jobs = transports.map(|transport| {
         let settings = format!("PINWIRE_TRANSPORT={transport} PINWIRE_SILENCE_TIMEOUT=2s");
         let mut ranks = program.job(2, &settings);
         ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
@@ -169,4 +227,16 @@ fn a_stopped_rank_with_full_queues_is_never_declared_dead() {
         ranks[1].signal(Signal::CONT);
         ranks.iter_mut().for_each(|rank| drop(rank.succeeds()));
     }
+}
+
+#[test]
+fn a_stopped_rank_with_full_queues_is_never_declared_dead() {
+    stop_a_rank_and_fill_its_queues(["shm", "tcp"]);
+}
+
+#[test]
+#[cfg(feature = "verbs")]
+#[ignore = "needs an RDMA device"]
+fn a_stopped_rank_with_full_queues_is_never_declared_dead_on_verbs() {
+    stop_a_rank_and_fill_its_queues(["verbs"]);
 }
