@@ -10,8 +10,13 @@ pub(super) fn step(settings: &Settings, environment: &Environment) -> Result<Ren
     let first = first_node(nodes);
     let host = (first != nodes.replace(['[', ']'], "")).then_some(first.as_str());
     let number = |name| environment.number(name).map(|number| u64::from(number.unwrap_or(0)));
+    // Slurm 26.05 prints the step as a signed number, which is -6 in `salloc`'s shell.
+    let step = match environment.text("SLURM_STEP_ID").map(str::parse::<i32>) {
+        Some(Ok(signed)) => signed.cast_unsigned().into(),
+        _ => number("SLURM_STEP_ID")?,
+    };
     // A prime above the steps of any job keeps those of nearby jobs on different ports.
-    let job = number("SLURM_JOB_ID")? * 1_000_003 + number("SLURM_STEP_ID")?;
+    let job = number("SLURM_JOB_ID")? * 1_000_003 + step;
     Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "slurm", job), job })
 }
 

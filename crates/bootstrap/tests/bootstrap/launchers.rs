@@ -111,6 +111,8 @@ fn the_only_task_of_a_step_is_free_to_start_a_job_of_its_own() {
     let shell = "SLURM_PROCID=0;SLURM_STEP_NUM_TASKS=1;SLURM_STEP_ID=0;SLURM_STEP_NODELIST=n1";
     for (more, is_idle) in [
         ("", true),
+        ("SLURM_STEP_ID=4294967290", true),
+        ("SLURM_STEP_ID=-6", true),
         ("PMI_FD=9;PMI_RANK=0;PMI_SIZE=1", true),
         ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0", true),
         ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0;SLURM_STEP_NUM_TASKS=2", false),
