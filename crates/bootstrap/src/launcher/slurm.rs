@@ -10,6 +10,15 @@ pub(super) fn step(settings: &Settings, environment: &Environment) -> Result<Ren
     let first = first_node(nodes);
     let host = (first != nodes.replace(['[', ']'], "")).then_some(first.as_str());
     let number = |name| environment.number(name).map(|number| u64::from(number.unwrap_or(0)));
+    // A host file or the topology can place ranks in another order than the list's.
+    if rank == 0 && host.is_some() && settings.coordinator.is_none() && number("SLURM_NODEID")? != 0
+    {
+        return Err(Error::Setting(format!(
+            "the ranks look for rank 0 on {first}, the step's first node, but Slurm put it on \
+             another. Use --mpi=pmix or --mpi=pmi2, or set PINWIRE_COORDINATOR to a port of \
+             rank 0's node"
+        )));
+    }
     // Slurm 26.05 prints the step as a signed number, which is -6 in `salloc`'s shell.
     let step = match environment.text("SLURM_STEP_ID").map(str::parse::<i32>) {
         Some(Ok(signed)) => signed.cast_unsigned().into(),

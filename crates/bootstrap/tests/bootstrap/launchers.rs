@@ -73,6 +73,15 @@ fn a_slurm_step_meets_on_its_first_node() {
 }
 
 #[test]
+fn a_rank_0_that_slurm_put_off_the_first_node_says_so() {
+    let first = format!("{SLURM};SLURM_STEP_NODELIST=n[1-2];SLURM_PROCID=0");
+    assert_eq!(meeting_place(&format!("{first};SLURM_NODEID=0")), "0 of 4 at n1:27023");
+    let moved = format!("{first};SLURM_NODEID=1");
+    assert_fails(detect(&moved), &["rank 0 on n1", "--mpi=pmix", "PINWIRE_COORDINATOR"]);
+    assert_eq!(meeting_place(&format!("{moved};PINWIRE_COORDINATOR=n2:99")), "0 of 4 at n2:99");
+}
+
+#[test]
 fn torchrun_meets_beside_its_own_port_unless_told_where() {
     for (more, place) in [
         ("", "n1:22500"),
