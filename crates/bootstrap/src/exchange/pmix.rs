@@ -4,8 +4,9 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::ManuallyDrop;
-use std::ptr;
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use libloading::Library;
 
@@ -14,12 +15,15 @@ use crate::Error;
 use crate::error::Context;
 use crate::launcher::check_place;
 
+/// How long the launcher has for an answer that waits for no rank.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to look for the rank that is missing, once the deadline has passed.
+const LONGEST_SEARCH: Duration = Duration::from_secs(5);
+
 const SUCCESS: Status = 0;
-const TIMEOUT: Status = -24;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const BOOL: u16 = 1;
-const INT: u16 = 6;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 
@@ -42,7 +46,6 @@ struct Bytes {
 #[repr(C)]
 union Data {
     flag: bool,
-    int: c_int,
     uint32: u32,
     bytes: Bytes,
     /// As large as the largest member that is left out here.
@@ -70,6 +73,7 @@ impl Info {
     }
 }
 
+#[derive(Clone)]
 struct Functions {
     init: unsafe extern "C" fn(*mut Process, *mut Info, usize) -> Status,
     put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
@@ -105,6 +109,7 @@ impl Functions {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Pmix {
     functions: Functions,
     me: Process,
@@ -152,18 +157,50 @@ impl Pmix {
         self.check(unsafe { (self.functions.commit)() })
     }
 
+    /// The launcher's own timeout covers only the ranks of this host, so the deadline is kept here.
+    fn meet(&self, key: &CStr) -> Result<(), String> {
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        self.within(time_left.max(PATIENCE), Self::fence)?.unwrap_or_else(|| {
+            let absent =
+                self.first_absent(key).map(|rank| format!(", the first being rank {rank}"));
+            let absent = absent.unwrap_or_default();
+            Err(format!("some did not arrive within PINWIRE_STARTUP_TIMEOUT{absent}"))
+        })
+    }
+
     fn fence(&self) -> Result<(), String> {
-        let seconds = self.deadline.saturating_duration_since(Instant::now()).as_secs() + 1;
-        let options = [
-            Info::new("pmix.collect", BOOL, Data { flag: true }),
-            Info::new("pmix.timeout", INT, Data { int: seconds.try_into().unwrap_or(c_int::MAX) }),
-        ];
+        let collect = Info::new("pmix.collect", BOOL, Data { flag: true });
         let everyone = Process { rank: RANK_WILDCARD, ..self.me };
-        // SAFETY: both arrays are valid for the lengths given.
-        match unsafe { (self.functions.fence)(&everyone, 1, options.as_ptr(), options.len()) } {
-            TIMEOUT => Err("some did not arrive within PINWIRE_STARTUP_TIMEOUT".into()),
-            status => self.check(status),
+        // SAFETY: each pointer is valid for one element, and the library may be used from any thread.
+        self.check(unsafe { (self.functions.fence)(&everyone, 1, &collect, 1) })
+    }
+
+    /// Even with no fence, the launcher fetches the `key` of any rank that has published it.
+    fn first_absent(&self, key: &CStr) -> Option<u32> {
+        let end = Instant::now() + LONGEST_SEARCH;
+        let others = (0..self.size).filter(|&rank| rank != self.me.rank);
+        others.take_while(|_| Instant::now() < end).find(|&rank| {
+            let key = key.to_owned();
+            let fetch = move |pmix: &Self| pmix.get(rank, &key, BYTE_OBJECT, |_| ());
+            matches!(self.within(PATIENCE, fetch), Ok(None | Some(Err(_))))
+        })
+    }
+
+    /// A call cannot be cancelled, so one that outlasts `time` is left behind on its own thread.
+    fn within<T: Send + 'static>(
+        &self,
+        time: Duration,
+        call: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<Option<T>, String> {
+        let (pmix, (done, outcome)) = (self.clone(), mpsc::channel());
+        let thread = thread::Builder::new().name("pinwire-pmix".into());
+        let thread = thread.spawn(move || done.send(call(&pmix)).is_ok());
+        let thread = thread.map_err(|error| format!("no thread could be started ({error})"))?;
+        let outcome = outcome.recv_timeout(time).ok();
+        if outcome.is_some() {
+            thread.join().ok();
         }
+        Ok(outcome)
     }
 
     /// Calls `read` on the value of `key`, if it is of that `kind`.
@@ -202,7 +239,7 @@ impl Exchange for Pmix {
         self.round += 1;
         let key = CString::new(format!("pinwire.{}", self.round)).cannot("name a PMIx key")?;
         self.publish(&key, mine).cannot("give the launcher this rank's address")?;
-        self.fence().cannot("meet the other ranks, all of which must call pinwire::init")?;
+        self.meet(&key).cannot("meet the other ranks, all of which must call pinwire::init")?;
         let copy = |data: &Data| {
             // SAFETY: `get` checked that this is the member in use, and it describes live memory.
             unsafe { ptr::slice_from_raw_parts(data.bytes.start, data.bytes.len).as_ref() }

@@ -1,5 +1,6 @@
 use std::fs;
 
+use super::networks::make_hosts;
 use super::{daemon, sandboxed, shell};
 use crate::harness::{Process, Program, eventually, report};
 
@@ -11,14 +12,15 @@ fn assert_three_ranks_finish(mut launcher: Process) {
     }
 }
 
-/// Rank 1 runs, but never calls `init`.
-fn assert_the_wait_for_an_absent_rank_ends(program: &Program, launcher: &str) {
+/// Rank 2 runs, but never calls `init`. Returns the job, once it has given that rank up.
+fn assert_the_wait_for_an_absent_rank_ends(program: &Program, launcher: &str) -> Process {
     let script =
-        r#"[ "${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}" = 1 ] && exec sleep 999; exec "$@""#;
+        r#"[ "${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}" = 2 ] && exec sleep 999; exec "$@""#;
     fs::write("/run/absent", script).unwrap();
     let mut job =
-        program.start(&format!("PINWIRE_STARTUP_TIMEOUT=1s {launcher} -n 2 sh /run/absent"));
+        program.start(&format!("PINWIRE_STARTUP_TIMEOUT=3s {launcher} -n 3 sh /run/absent"));
     job.await_output("within PINWIRE_STARTUP_TIMEOUT");
+    job
 }
 
 #[test]
@@ -28,7 +30,28 @@ fn a_job_starts_and_exits_under_open_mpi() {
     sandboxed(|| {
         let mpirun = "TMPDIR=/run mpirun.openmpi --allow-run-as-root --oversubscribe";
         assert_three_ranks_finish(program.start(&format!("{mpirun} -n 3")));
-        assert_the_wait_for_an_absent_rank_ends(&program, mpirun);
+        assert_the_wait_for_an_absent_rank_ends(&program, mpirun).await_output("being rank 2");
+    });
+}
+
+#[test]
+#[ignore = "needs Open MPI and namespaces"]
+fn open_mpi_starts_a_job_across_hosts_and_a_rank_that_is_absent_there_is_named() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        // In the place of ssh.
+        let agent = r#"shift; exec ip netns exec h1 unshare --uts sh -c "hostname node1; $*""#;
+        fs::write("/run/agent", format!("#!/bin/sh\n{agent}\n")).unwrap();
+        shell("chmod +x /run/agent");
+        let mpirun = "TMPDIR=/run ip netns exec h0 mpirun.openmpi --allow-run-as-root --bind-to none \
+                      --mca plm_rsh_agent /run/agent --mca oob_tcp_if_include eth0 \
+                      --host 10.9.0.1:2,10.9.0.2:1";
+        let output = program.start(&format!("{mpirun} -n 3")).succeeds();
+        for line in ["0 of 3: shm shm tcp.", "1 of 3: shm shm tcp.", "2 of 3: tcp tcp shm."] {
+            assert!(output.contains(line), "{output}");
+        }
+        assert_the_wait_for_an_absent_rank_ends(&program, mpirun).await_output("being rank 2");
     });
 }
 
@@ -100,7 +123,11 @@ fn a_job_starts_and_exits_under_slurm_in_every_mode() {
         let nested = "salloc -n 4 srun --mpi=pmix -n 1 srun --overlap --mpi=none -n 3";
         assert_three_ranks_finish(program.start(&format!("{conf} {nested}")));
         for mode in ["none", "pmi2", "pmix"] {
-            assert_the_wait_for_an_absent_rank_ends(&program, &format!("{conf} srun --mpi={mode}"));
+            let srun = format!("{conf} srun --mpi={mode}");
+            let mut job = assert_the_wait_for_an_absent_rank_ends(&program, &srun);
+            if mode != "pmi2" {
+                job.await_output("rank 2");
+            }
         }
     });
 }

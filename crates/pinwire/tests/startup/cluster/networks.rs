@@ -7,7 +7,7 @@ use crate::harness::{Process, Program, all_to_all, await_release, by_hand, repor
 ///
 /// They have the faults of real ones: all share one `docker0` address, each has an address that
 /// leads nowhere, and on `h0` its own name, `node0`, resolves to 127.0.1.1.
-fn make_hosts(count: usize, address: &str) {
+pub(super) fn make_hosts(count: usize, address: &str) {
     shell("ip link add switch type bridge; ip link set switch up");
     let first = address.replace('N', "1");
     let first = first.split('/').next().unwrap();
