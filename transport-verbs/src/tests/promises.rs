@@ -25,6 +25,7 @@ macro_rules! promises {
             a_small_access_is_one_work_request_and_any_number_may_wait
             atomics_by_loopback_and_from_afar_meet_in_one_word
             an_access_whose_data_does_not_suit_it_is_refused
+            an_access_on_a_link_that_is_ending_fails_after_the_last_frame
             a_key_opens_one_window_and_nothing_once_it_is_dropped
         );
     };

@@ -92,6 +92,23 @@ pub(super) fn an_access_whose_data_does_not_suit_it_is_refused<D: Device>(
     near.rally(PEER, &mut owner, 1);
 }
 
+pub(super) fn an_access_on_a_link_that_is_ending_fails_after_the_last_frame<D: Device>(
+    open: impl Fn() -> Rdma<D>,
+) {
+    let [mut near, mut owner] = Node::pair(open(), open());
+    let pin = owner.transport.pin_window(&Words::create(16).unwrap()).unwrap();
+    near.rally(PEER, &mut owner, 1);
+    owner.wait(|node| node.offer(PEER, 2, 8));
+    owner.transport.close(PEER);
+    assert_eq!(owner.ending(), None);
+    // A check hears the socket end, and leaves the frame for a poll.
+    while near.transport.can_access(PEER) {
+        near.transport.check(&mut near.log);
+    }
+    assert_eq!(near.change(PEER, pin.key, Atomic::Add(1)), None);
+    assert_eq!((near.log.numbers(PEER), near.log.closed.len()), (vec![1, 2], 1));
+}
+
 pub(super) fn a_key_opens_one_window_and_nothing_once_it_is_dropped<D: Device>(
     open: impl Fn() -> Rdma<D>,
 ) {

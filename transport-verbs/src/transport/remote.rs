@@ -50,7 +50,8 @@ impl<D: Device> Rdma<D> {
             Verb::Put => !access.data.is_empty(),
             Verb::Atomic(_) => access.data.is_empty(),
         };
-        let Some(link) = self.links.open(peer).filter(|link| is_sound && link.outbox.can_read())
+        // A link that is ending keeps the access, since a goodbye that explains it may be unread.
+        let Some(link) = self.links.get(peer).filter(|link| is_sound && link.outbox.can_read())
         else {
             return Err(access);
         };
