@@ -106,11 +106,14 @@ impl<T: Plain> Window<T> {
 
     /// An empty get follows all that went before it on its route.
     fn start_flush(&self, part: &Part) -> [Option<Request<()>>; 2] {
+        if let Err(error) = self.check_presence(part) {
+            return [Some(Request::failed(error)), None];
+        }
         let flush = |route: &Route| match route {
             Route::Cpu(_) => {
                 // SeqCst: pairs with other ranks' flushes and atomics, as a NIC's round trip would.
                 fence(Ordering::SeqCst);
-                self.check_presence(part).err().map(Request::failed)
+                None
             }
             Route::Engine(path) => {
                 let site = self.site(part, *path, 0);

@@ -271,6 +271,7 @@ pub(crate) fn a_shrink_stops_a_rank_that_spins_on_a_word(transport: Transport) {
             1 => {
                 let mut tries = std::iter::repeat_with(|| window.compare_and_swap(0, 0, 1, 2));
                 assert_eq!(tries.find_map(Result::err).unwrap().kind(), ErrorKind::Revoked);
+                assert_eq!(window.flush(0).unwrap_err().kind(), ErrorKind::Revoked);
             }
             _ => return Ok(()),
         }
