@@ -69,6 +69,11 @@ impl Guard<'_> {
         self.mutex.window.put(HOME, VALUE, &[value])
     }
 
+    /// How many times the mutex has been asked for.
+    pub(crate) fn tickets(&self) -> Result<u64> {
+        self.mutex.window.fetch_add(HOME, NEXT_TICKET, 0)
+    }
+
     /// As a drop, but with the error.
     pub(crate) fn unlock(mut self) -> Result<()> {
         self.pass_on()
@@ -100,7 +105,10 @@ pub(crate) fn count(world: &Group, rounds: u64) -> Result<u64> {
         guard.unlock()?;
     }
     world.barrier()?;
-    let total = counter.lock()?.get()?;
+    let guard = counter.lock()?;
+    let total = guard.get()?;
+    assert!(guard.tickets()? > total, "each addition takes a ticket");
+    guard.unlock()?;
     counter.close().map(|()| total)
 }
 

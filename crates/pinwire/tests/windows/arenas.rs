@@ -64,7 +64,7 @@ fn scoped_threads_children_are_joined_in_order() {
 }
 
 #[test]
-fn a_chunk_is_sent_from_where_it_was_built_and_outlives_its_arena() {
+fn a_chunk_in_flight_outlives_its_arena() {
     run(Transport::Shm, 1, |world| {
         let (arena, mut child) = (Arena::new(), Arena::new());
         let build = |arena: &mut Arena<u64>| {
@@ -80,5 +80,26 @@ fn a_chunk_is_sent_from_where_it_was_built_and_outlives_its_arena() {
         assert!(world.from(0).recv_vec::<u64>()?.0.into_iter().eq(0..8192));
         assert_eq!(sending.wait()?.as_ptr().addr(), address);
         Ok(())
+    });
+}
+
+#[test]
+fn what_a_child_built_goes_to_another_rank_and_back_with_no_copy() {
+    run(Transport::Shm, 2, |world| {
+        if world.rank() == 1 {
+            let (mut tail, _) = world.from(0).take::<u64>()?;
+            tail.fill(7);
+            world.to(0).give(tail)?;
+            return world.barrier();
+        }
+        let (arena, child) = (Arena::new(), Arena::<u64>::new());
+        let address = child.alloc(8192).unwrap().as_ptr().addr();
+        arena.join(child);
+        let mut chunk = arena.into_chunks().next().unwrap();
+        world.to(1).give(chunk.split_off(1))?;
+        let (tail, _) = world.from(1).take::<u64>()?;
+        assert!(chunk.rejoin(tail).is_ok(), "a copy came back");
+        assert_eq!((chunk.as_ptr().addr(), &chunk[1..]), (address, &[7; 8191][..]));
+        world.barrier()
     });
 }

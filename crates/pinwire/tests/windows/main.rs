@@ -65,6 +65,7 @@ on_every_transport! {
     promises::a_rank_can_leave_while_another_keeps_getting
     promises::a_shrink_ends_a_close_that_waits_for_the_rank_that_shrinks
     promises::a_shrink_stops_a_rank_that_spins_on_a_word
+    promises::ranks_enter_the_mutex_in_the_order_in_which_they_asked
     promises::the_hash_table_finds_what_any_rank_inserted
     promises::packed_particles_arrive_in_order
     processes::eight_ranks_count_exactly_by_atomics

@@ -10,6 +10,7 @@ use std::thread::{self, Thread};
 use pinwire::{ErrorKind, Transport, wait_all};
 
 use crate::hash_table::Table;
+use crate::mutex::Mutex;
 use crate::pack::{Particle, migrate, particles_of};
 use crate::run;
 
@@ -277,6 +278,29 @@ pub(crate) fn a_shrink_stops_a_rank_that_spins_on_a_word(transport: Transport) {
         }
         world.shrink()?.barrier()
     });
+}
+
+pub(crate) fn ranks_enter_the_mutex_in_the_order_in_which_they_asked(transport: Transport) {
+    let places = run(transport, 4, |world| {
+        let mut mutex = Mutex::new(&world)?;
+        if world.rank() != 0 {
+            world.from(0).recv_vec::<u8>()?;
+        }
+        let mut guard = mutex.lock()?;
+        if world.rank() == 0 {
+            for (rank, tickets) in [(3, 2), (1, 3), (2, 4)] {
+                world.to(rank).send::<u8>(&[])?;
+                while guard.tickets()? < tickets {
+                    thread::yield_now();
+                }
+            }
+        }
+        let place = guard.get()?;
+        guard.set(place + 1)?;
+        drop(guard);
+        mutex.close().map(|()| place)
+    });
+    assert_eq!(places, [0, 2, 3, 1]);
 }
 
 pub(crate) fn the_hash_table_finds_what_any_rank_inserted(transport: Transport) {
