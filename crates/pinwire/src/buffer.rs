@@ -31,13 +31,13 @@ impl<T: Plain> BufferMut for Vec<T> {}
 pub(crate) mod sealed {
     use super::{Payload, Span};
 
-    pub trait Source: Sized {
+    pub(crate) trait Source: Sized {
         fn into_payload(self) -> Payload;
         /// Undoes `into_payload`.
         fn from_payload(payload: Payload) -> Self;
     }
 
-    pub trait Destination: Sized {
+    pub(crate) trait Destination: Sized {
         fn into_span(self) -> Span;
         fn from_span(span: Span) -> Self;
     }

@@ -25,6 +25,7 @@
 //! | `num-complex` | `Complex<T>`, likewise |
 
 #![forbid(unsafe_code)]
+#![expect(private_bounds, reason = "a private supertrait seals a trait and hides its methods")]
 
 mod buffer;
 mod claim;

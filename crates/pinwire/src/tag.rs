@@ -75,7 +75,7 @@ impl Source for usize {}
 impl Source for Any {}
 
 pub(crate) mod sealed {
-    pub trait Tag {
+    pub(crate) trait Tag {
         fn wanted(self) -> Option<u32>;
     }
 
@@ -97,7 +97,7 @@ pub(crate) mod sealed {
         }
     }
 
-    pub trait Source {
+    pub(crate) trait Source {
         fn rank(self) -> Option<usize>;
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::net::InterfaceFilter;
 use crate::{Environment, Error};
-pub use values::{Coordinator, Helper, Secret, TransportChoice, Wait};
+pub use values::{Coordinator, Helper, Secret, TransportChoice, Wait, parse_time};
 use values::{duration, number, size};
 
 /// The most ranks that a job may have.

@@ -173,12 +173,21 @@ pub(super) fn size(text: &str) -> Result<usize, String> {
     bytes.ok_or_else(|| "expected a size such as 4096, 64k, 64 MiB or 1.5G".into())
 }
 
-pub(super) fn duration(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
-    let duration = match text.parse() {
+/// Reads a time as people type it. A bare number is seconds.
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    // humantime panics on a sum of exactly 2^64 seconds, which text within these bounds cannot reach.
+    let mut numbers = text.split(|letter: char| !letter.is_ascii_digit() && letter != ' ');
+    let is_modest = text.len() <= 80 && numbers.all(|number| number.trim().len() <= 10);
+    let time = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+        Err(_) if is_modest => humantime::parse_duration(&text.to_lowercase()).ok(),
+        Err(_) => None,
     };
-    duration.filter(|duration| range.contains(duration)).ok_or_else(|| {
+    time.ok_or("expected a time such as 0.5, 200ms or 10s")
+}
+
+pub(super) fn duration(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
+    parse_time(text).ok().filter(|duration| range.contains(duration)).ok_or_else(|| {
         let (least, most) = (format_duration(*range.start()), range.end().as_secs() / 3600);
         format!("expected a time such as 10s, 2500ms or 2 min, from {least} to {most}h")
     })

@@ -46,6 +46,7 @@ fn a_bad_value_is_reported_with_the_valid_ones() {
         ("BUDGET", "99999999999T", "64 MiB"),
         ("CLOSE_TIMEOUT", "soon", "10s"),
         ("CLOSE_TIMEOUT", "nan", "10s"),
+        ("CLOSE_TIMEOUT", "18446744073709551615s 1000ms", "10s"),
         ("STARTUP_TIMEOUT", "1e18", "8760h"),
         ("SILENCE_TIMEOUT", "1s", "from 2s"),
         ("SIZE", "0", "from 1 to 1048576"),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use pinwire_bench::{BENCHMARKS, Benchmark, Buffers, MAX_SIZE, Plan, size_text};
+use pinwire_bootstrap::settings::parse_time;
 
 use crate::run::Transport;
 
@@ -31,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long, ignore_case = true, value_parser = one_of(Buffers::ALL, |way| way.name().into()))]
     buffers: Option<&'static Buffers>,
     /// About how long each size runs
-    #[arg(long, default_value = "500ms", value_parser = time)]
+    #[arg(long, default_value = "500ms", value_parser = parse_time)]
     time: Duration,
     /// Print JSON in place of a table
     #[arg(long)]
@@ -69,12 +70,6 @@ fn size(text: &str) -> Result<usize, String> {
     let bytes = bytes.ok().and_then(|bytes| usize::try_from(bytes).ok());
     let expected = || format!("expected a size such as 8, 4K or 1M, up to {}", size_text(MAX_SIZE));
     bytes.filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(expected)
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().and_then(|time| Duration::try_from_secs_f64(time).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
-    time.ok_or("expected a time such as 0.5, 200ms or 10s")
 }
 
 fn svg(path: PathBuf) -> Result<PathBuf, &'static str> {

@@ -26,7 +26,7 @@ pub(crate) struct Plan {
     #[arg(long)]
     pub(crate) keep_going: bool,
     /// How long the processes may run.
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = pinwire_bootstrap::settings::parse_time)]
     pub(crate) timeout: Option<Duration>,
     /// The program and its arguments.
     #[arg(last = true, required = true)]

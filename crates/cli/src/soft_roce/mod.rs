@@ -89,10 +89,7 @@ fn own_device() -> Option<OsString> {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration> {
-    let timeout = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => humantime::parse_duration(text)?,
-    };
+    let timeout = pinwire_bootstrap::settings::parse_time(text).map_err(anyhow::Error::msg)?;
     ensure!(!timeout.is_zero(), "the time must be more than zero");
     Ok(timeout)
 }

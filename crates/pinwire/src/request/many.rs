@@ -73,7 +73,7 @@ pub trait Requests: sealed::Sealed {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub(crate) trait Sealed {}
 }
 
 /// A request of any type.

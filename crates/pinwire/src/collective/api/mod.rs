@@ -23,7 +23,7 @@ pub trait InPlace: sealed::Lends {
 }
 
 mod sealed {
-    pub trait Lends {
+    pub(crate) trait Lends {
         fn bytes(&mut self) -> &mut [u8];
         fn with_span<R>(&mut self, body: impl FnOnce(&mut super::Span) -> R) -> R;
     }

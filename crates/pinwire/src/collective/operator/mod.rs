@@ -26,7 +26,7 @@ impl<T: Plain, O: Reduces<T> + Copy + Send + 'static> Operator<T> for O {}
 mod sealed {
     /// Names an operator to the other ranks.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Operation {
+    pub(crate) enum Operation {
         Sum,
         Product,
         Min,
@@ -37,18 +37,18 @@ mod sealed {
         Closure,
     }
 
-    pub trait Named {
+    pub(crate) trait Named {
         const OPERATION: Operation;
     }
 
-    pub trait Reduces<T>: Named {
+    pub(crate) trait Reduces<T>: Named {
         const IDENTITY: T;
 
         fn fold(left: &mut [T], right: &[T]);
     }
 
     /// An operator that picks one of its operands.
-    pub trait Extreme<T>: Reduces<T> {
+    pub(crate) trait Extreme<T>: Reduces<T> {
         fn beats(challenger: T, holder: T) -> bool;
     }
 }

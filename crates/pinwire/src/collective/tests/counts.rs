@@ -106,7 +106,8 @@ fn only_the_leaders_of_hosts_cross_the_network() {
     assert_eq!(crossing(Kind::Scatter, 1).bytes, round.bytes + tree);
     assert_eq!(crossing(Kind::AllGather, 1).bytes, round.bytes + (hosts - 1) * N * ITEM);
     assert_eq!(crossing(Kind::AllToAll, 1).bytes, round.bytes + N * (N - 8) * ITEM);
-    assert_eq!(crossing(Kind::Scan, 1).bytes, round.bytes + (hosts * log - (hosts - 1)) * ITEM);
+    let (doubling, shift) = (hosts * log - (hosts - 1), hosts - 1);
+    assert_eq!(crossing(Kind::Scan, 1).bytes, round.bytes + (doubling + shift) * ITEM);
     let lengths_and_parts = (hosts - 1) * N * (COUNT + ITEM);
     assert_eq!(crossing(Kind::ReduceScatter, N).bytes, round.bytes + lengths_and_parts);
 }
@@ -232,7 +233,8 @@ fn an_all_reduce_by_ring_is_two_laps() {
 #[test]
 fn a_broadcast_of_k_blocks_along_a_chain_takes_k_plus_n_less_two_steps() {
     let n = N - 1;
-    let (steps, messages) = (n + n - 2, n * (n - 1));
+    // The root starts during the round's last step, which only tells the ranks past a power of two.
+    let (steps, messages) = ((n + n - 2) - 1, n * (n - 1));
     let cost = beyond_round(Hosts::Each, IN_STEP, Case::new(Kind::Broadcast, n, n * BLOCK));
     assert_eq!(cost, Cost { steps, messages, bytes: messages * BLOCK * ITEM });
 }

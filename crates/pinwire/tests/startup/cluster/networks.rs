@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use pinwire::{Any, ErrorKind};
 
 use super::{sandboxed, shell};
@@ -178,6 +180,9 @@ fn every_rank_of_a_host_that_falls_silent_is_reported() {
             job(&program, &[0, 1, 1, 2, 1, 1, 1, 1], "node0:7000", "PINWIRE_SILENCE_TIMEOUT=2s");
         ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
         shell("ip link set port0 nomaster");
+        let cut = Instant::now();
+        ranks[0].await_output("was silent");
+        assert!(cut.elapsed() < Duration::from_secs(5), "it took {:?}", cut.elapsed());
         assert_eq!(ranks[0].succeeds().matches("was silent").count(), 7);
     });
 }
