@@ -33,7 +33,7 @@ impl Group {
     ///
     ///     let client = listener.accept()?;
     ///     let (numbers, _) = client.from(1).recv_vec::<i32>()?;
-    ///     pinwire::Result::Ok(numbers.iter().sum::<i32>())
+    ///     Ok::<i32, pinwire::Error>(numbers.iter().sum())
     /// })?;
     /// assert!(matches!(totals[..], [Ok(42)]));
     /// # Ok::<(), pinwire::Error>(())
