@@ -135,7 +135,7 @@ impl Layout {
         if layout.is_one_host() {
             let trees = match size {
                 ..=FLAT => 1 << size.ilog2(),
-                _ => size.div_ceil(RADIX).next_power_of_two().max(2),
+                _ => size.div_ceil(RADIX).next_power_of_two(),
             };
             plan.join(&layout.host, trees);
         } else {
