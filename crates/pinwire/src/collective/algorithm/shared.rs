@@ -14,7 +14,7 @@ use crate::collective::layout::Team;
 use crate::collective::parts::Parts;
 
 /// The result is copied in strips of this size, while they are in the first-level cache.
-const STRIP: usize = 8 << 10;
+const STRIP: usize = 2 << 10;
 
 /// A rank reduces this many blocks between hand-overs if nothing has to be copied. The limit keeps
 /// what is lent at one time under the default cap, for up to 32 ranks on a host.
