@@ -136,7 +136,7 @@ fn varying(world: &Group, root: usize, len: usize) -> Result<()> {
     assert!(gathered.into_iter().eq(column(0).take(at_root)));
     assert!(everyones.into_iter().eq(column(0)) && swapped.into_iter().eq(column(me)));
     let results = wait_all((
-        world.start_broadcast_value(root, Some(&value(me))),
+        world.start_broadcast_value(root, Some(value(me))),
         world.start_gather_value(root, &value(me)),
         world.start_all_gather_value(&value(me)),
         world.start_scatter_value(root, &values),

@@ -4,7 +4,7 @@ use pinwire_memory::{Payload, Span, elements_of, elements_of_mut};
 
 use super::no_fold;
 use crate::collective::agreement::Fold;
-use crate::collective::operator::{Reducer, by_closure, by_operator};
+use crate::collective::operator::{Reducer, by_closure, by_operator, identity};
 use crate::collective::parts::Source;
 use crate::collective::signature::{Kind, Signature};
 use crate::collective::task::Ending;
@@ -99,12 +99,12 @@ impl Group {
     }
 
     /// Starts an [`exclusive_scan`](Self::exclusive_scan).
-    pub fn start_exclusive_scan<B: BufferMut, O: Operator<B::Element>>(
+    pub fn start_exclusive_scan<B: BufferMut>(
         &self,
         data: B,
-        operator: O,
+        operator: impl Operator<B::Element>,
     ) -> Request<B> {
-        self.start_scan_from(data, O::IDENTITY, by_operator(operator))
+        self.start_scan_from(data, identity(operator), by_operator(operator))
     }
 
     /// Starts an [`exclusive_scan_with`](Self::exclusive_scan_with).

@@ -62,9 +62,10 @@ impl Group {
     pub fn start_broadcast_value<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         root: usize,
-        value: Option<&T>,
+        value: Option<T>,
     ) -> Request<T> {
-        let (signature, offer) = (describe(Kind::Broadcast).at(root), self.offer_one(root, value));
+        let signature = describe(Kind::Broadcast).at(root);
+        let offer = self.offer_one(root, value.as_ref());
         self.start_varying(signature, offer, move |group, parts| group.decode_one(root, parts))
     }
 
