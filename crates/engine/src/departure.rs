@@ -169,7 +169,7 @@ impl<T: Transport> Engine<T> {
     }
 
     /// Why the first abandoned send that failed did so.
-    pub fn undelivered(&self) -> Option<Fault> {
+    pub(crate) fn undelivered(&self) -> Option<Fault> {
         self.core.undelivered.clone()
     }
 }

@@ -13,7 +13,7 @@ pub use values::{Coordinator, Helper, Secret, TransportChoice, Wait, parse_time}
 use values::{duration, number, size};
 
 /// The most ranks that a job may have.
-pub const MAX_RANKS: u32 = 1 << 20;
+pub(crate) const MAX_RANKS: u32 = 1 << 20;
 
 const PREFIX: &str = "PINWIRE_";
 const MILLISECOND: Duration = Duration::from_millis(1);
