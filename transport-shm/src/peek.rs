@@ -26,7 +26,7 @@ const NEAR: Duration = Duration::from_nanos(100);
 /// A receiver that is waiting takes an offer well within this.
 const TO_CLAIM: Duration = Duration::from_micros(3);
 /// After this an offer is void, so a copy cannot come from a later process with the sender's id.
-const TO_COPY: Duration = Duration::from_millis(1);
+const TO_COPY: Duration = Duration::from_millis(4);
 const LONGEST_REST: u32 = 64;
 
 // An offer's word is its number, plus one of these.
@@ -107,8 +107,12 @@ pub(crate) struct Taker {
 impl Taker {
     /// Claims an offer, but declines it if the word that the sender is watching came from nearby.
     pub(crate) fn claim_unless_near(&self, header: &Header) -> bool {
+        self.claim_unless_within(NEAR, header)
+    }
+
+    fn claim_unless_within(&self, near: Duration, header: &Header) -> bool {
         let (asked, &[.., number]) = (now(), header);
-        self.claim(header) && (is_older(asked, NEAR) || !self.advance(number, CLAIMED, DECLINED))
+        self.claim(header) && (is_older(asked, near) || !self.advance(number, CLAIMED, DECLINED))
     }
 
     /// Takes up an offer if it still stands, so that the sender goes on waiting.
@@ -204,6 +208,15 @@ mod tests {
         assert!(!offerer.close());
         assert!(offerer.open(StreamId(1), BYTES).is_some());
         assert!(!taker.claim(&stale));
+    }
+
+    #[test]
+    fn a_near_receiver_declines_and_is_asked_again() {
+        let (mut offerer, taker) = ends(Some(std::process::id()));
+        let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
+        assert!(!taker.claim_unless_within(Duration::MAX, &header));
+        assert!(!offerer.close());
+        assert!(offerer.open(StreamId(1), BYTES).is_some());
     }
 
     #[test]

@@ -165,10 +165,16 @@ impl Outbox {
         unsafe { self.post(qp, true, work) }.map(|()| true)
     }
 
-    /// Accepts credits from the peer. Says whether it could have had so many to give.
+    /// Whether the peer could have so many credits to give.
+    #[inline]
+    pub(crate) fn could_be_owed(&self, credits: u32) -> bool {
+        credits <= self.terms.credits - self.credits
+    }
+
+    /// Accepts credits from the peer, and says whether they were possible.
     #[inline]
     pub(crate) fn credit(&mut self, credits: u32) -> bool {
-        let is_possible = credits <= self.terms.credits - self.credits;
+        let is_possible = self.could_be_owed(credits);
         self.credits += if is_possible { credits } else { 0 };
         is_possible
     }

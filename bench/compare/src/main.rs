@@ -80,9 +80,14 @@ fn compare(args: &Args) -> Result<()> {
     println!("{}", table::heading());
     let mut failures = 0;
     for (row, mut entrants) in contests {
-        let (results, distance) = turns::take(row, &mut entrants, args.runs.into(), || {
+        let taken = turns::take(row, &mut entrants, args.runs.into(), || {
             if args.soft_roce { Ok(None) } else { setup.distance().map(Some) }
-        })?;
+        });
+        let Ok((results, distance)) = taken.inspect_err(|error| eprintln!("compare: {error:#}"))
+        else {
+            failures += entrants.len();
+            continue;
+        };
         let distance =
             distance.map(|time| format!(", cores {time:.0} ns apart")).unwrap_or_default();
         failures += results.iter().filter(|runs| runs.is_none()).count();

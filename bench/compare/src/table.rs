@@ -74,7 +74,7 @@ fn title(Row { name, work, ranks, .. }: &Row, size: usize) -> String {
 fn verdict(ours: &Times, best: &Times, target: f64) -> &'static str {
     if ours.median <= target * best.median {
         "met"
-    } else if ours.least <= target * best.most {
+    } else if ours.least <= target * best.median {
         "missed, within the spread"
     } else {
         "MISSED"
@@ -91,8 +91,8 @@ mod tests {
         let row = Row { target: 0.5, ..HOST_ROWS[0] };
         for (ours, ending) in [
             ([50.0, 40.0, 90.0], "0.50  best peer; target 0.50 met"),
-            ([60.0, 55.0, 90.0], "0.60  best peer; target 0.50 missed, within the spread"),
-            ([60.0, 56.0, 90.0], "0.60  best peer; target 0.50 MISSED"),
+            ([60.0, 50.0, 90.0], "0.60  best peer; target 0.50 missed, within the spread"),
+            ([60.0, 51.0, 90.0], "0.60  best peer; target 0.50 MISSED"),
         ] {
             let all = [
                 Times::of("pinwire", Role::Ours, ours.into()),

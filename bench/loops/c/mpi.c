@@ -82,6 +82,9 @@ static void backlog(long rounds) {
     }
 }
 
+/* Its window is one send. */
+static void lone(long rounds) { backlog(rounds); }
+
 static void barrier(long rounds) {
     while (rounds--)
         MPI_Barrier(WORLD);
@@ -94,10 +97,10 @@ static void all_reduce(long rounds) {
 
 static void check_all_reduce(void) {
     for (int i = 0; i < words; i++)
-        numbers[i] = i;
+        numbers[i] = i + rank;
     all_reduce(1);
     for (int i = 0; i < words; i++)
-        require(numbers[i] == (double)i * ranks, "wrong sum");
+        require(numbers[i] == (double)i * ranks + ranks * (ranks - 1) / 2, "wrong sum");
 }
 
 /* The solver of the Jacobi example, which gives two ranks half of the rows each. */
@@ -164,7 +167,8 @@ static double measure(double seconds) {
     double took = run(rounds);
 
     int both_ways = loop == pingpong || loop == hand_over;
-    int receives = loop == pingpong || (rank == 1 && (loop == stream || loop == backlog));
+    int one_way = loop == stream || loop == backlog || loop == lone;
+    int receives = loop == pingpong || (rank == 1 && one_way);
     if (loop == all_reduce)
         check_all_reduce();
     for (int i = 0; i < window; i++) {
@@ -184,7 +188,8 @@ int main(int argc, char **argv) {
     } loops[] = {
         {"pingpong", pingpong},    {"hand-over", hand_over},       {"stream", stream},
         {"backlog", backlog},      {"barrier", barrier},           {"allreduce", all_reduce},
-        {"allreduce-bufs", all_reduce}, {"jacobi", jacobi},
+        {"allreduce-bufs", all_reduce}, {"jacobi", jacobi},        {"rewritten", hand_over},
+        {"lone", lone},
     };
     require(argc >= 3, "usage: mpi LOOP SECONDS SIZE...");
     MPI_Init(&argc, &argv);

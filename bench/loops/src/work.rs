@@ -30,8 +30,10 @@ impl<'a> Work<'a> {
             "among-unmatched" => self.among_unmatched(),
             "jacobi" => self.jacobi(),
             "hand-over" => self.hand_over(),
+            "rewritten" => self.rewritten(),
             "stream" => self.stream(),
-            "backlog" => self.backlog(),
+            "backlog" => self.backlog(BACKLOG_WINDOW),
+            "lone" => self.backlog(1),
             "get" => self.get(),
             "barrier" => self.time(1, || Ok(self.world.barrier()?)),
             "allreduce" => self.all_reduce(&mut vec![0.0; self.words][..]),
@@ -88,6 +90,24 @@ impl<'a> Work<'a> {
         })
     }
 
+    /// A ping-pong whose payload is never already in the receiver's cache.
+    fn rewritten(&self) -> Result<f64> {
+        let Self { world, peer, .. } = *self;
+        let mut payload = vec![0; self.words];
+        self.time(2, || {
+            for sends in [self.is_first, !self.is_first] {
+                if sends {
+                    self.written(&mut payload);
+                    world.to(peer).send(&payload)?;
+                } else {
+                    world.from(peer).recv_into(&mut payload)?;
+                    self.check(&payload)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     fn stream(&self) -> Result<f64> {
         let (outgoing, mut incoming) = (self.written(vec![0; self.words]), vec![0; self.words]);
         let time = self.time(STREAM_WINDOW, || {
@@ -113,9 +133,9 @@ impl<'a> Work<'a> {
         self.check(&incoming).map(|()| time)
     }
 
-    fn backlog(&self) -> Result<f64> {
+    fn backlog(&self, widest: usize) -> Result<f64> {
         let Self { world, peer, words, .. } = *self;
-        let window = (BACKLOG_BYTES / 8 / words).clamp(1, BACKLOG_WINDOW);
+        let window = (BACKLOG_BYTES / 8 / words).clamp(1, widest);
         let own = |_| Ok(self.written(world.alloc(words)?));
         let mut bufs = (0..window).map(own).collect::<Result<Vec<Buf<u64>>>>()?;
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
@@ -144,9 +164,10 @@ impl<'a> Work<'a> {
         D: InPlace<Element = f64> + AsMut<[f64]> + ?Sized,
     {
         let time = self.time(1, || Ok(self.world.all_reduce(numbers, pinwire::Sum)?))?;
-        numbers.as_mut().iter_mut().zip(0..).for_each(|(number, index)| *number = f64::from(index));
+        let (rank, ranks) = (self.world.rank(), self.world.size());
+        numbers.as_mut().iter_mut().zip(rank..).for_each(|(number, term)| *number = term as f64);
         self.world.all_reduce(numbers, pinwire::Sum)?;
-        let sums = (0..).map(|index| (index * self.world.size()) as f64);
+        let sums = (0..).map(|index| (index * ranks + ranks * (ranks - 1) / 2) as f64);
         ensure!(numbers.as_mut().iter().copied().eq(sums.take(self.words)), "wrong sum");
         Ok(time)
     }

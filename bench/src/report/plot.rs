@@ -75,7 +75,7 @@ impl Report {
             self.against_size("p99", |row| row.p99_ns),
             self.against_size("p99.9", |row| row.p999_ns),
         ];
-        Panel { title: "Latency", x: SIZE, y: TIME, curves, has_dots: true }
+        Panel { title: "Time", x: SIZE, y: TIME, curves, has_dots: true }
     }
 
     fn bandwidth(&self) -> Panel {
@@ -93,7 +93,7 @@ impl Report {
             (size_text(row.bytes), points.map(|&(nines, time)| (nines, time.log10())).collect())
         });
         let curves = curves.collect();
-        Panel { title: "Latency distribution", x: PERCENTILE, y: TIME, curves, has_dots: false }
+        Panel { title: "Distribution of times", x: PERCENTILE, y: TIME, curves, has_dots: false }
     }
 
     fn against_size(

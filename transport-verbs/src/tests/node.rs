@@ -2,7 +2,7 @@
 
 use std::io;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pinwire_engine::remote::Access;
 use pinwire_engine::transport::{
@@ -76,12 +76,18 @@ impl<D: Device> Node<D> {
         let deadline = Instant::now() + PATIENCE;
         while !is_done(self) {
             let left = deadline.checked_duration_since(Instant::now()).expect("it never happened");
-            if self.transport.arm() {
-                assert!(is_readable(self.transport.descriptor(), left), "nothing woke the node");
-            }
-            self.transport.check(&mut self.log);
+            self.sleep(left);
             self.transport.poll(&mut self.log);
         }
+    }
+
+    /// Sleeps until there is something to poll.
+    #[track_caller]
+    pub(super) fn sleep(&mut self, limit: Duration) {
+        if self.transport.arm() {
+            assert!(is_readable(self.transport.descriptor(), limit), "nothing woke the node");
+        }
+        self.transport.check(&mut self.log);
     }
 
     /// Waits for a link to close, and returns the text of its cause.

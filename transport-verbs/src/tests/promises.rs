@@ -1,10 +1,10 @@
 //! What this transport promises beyond its trait, on the model and on real devices alike.
 
-use pinwire_engine::transport::{PeerId, ReadId, Transport};
+use pinwire_engine::transport::{PeerId, ReadId, Sink, Transport};
 use pinwire_memory::{Payload, Pool, Span, lend};
 
 use super::node::{Node, PEER, pooled};
-use super::rig::{attach, handshake};
+use super::rig::{PATIENCE, attach, handshake};
 pub(super) use super::windows::*;
 use crate::Rdma;
 use crate::device::{Device, QueuePair};
@@ -14,6 +14,7 @@ macro_rules! promises {
     ([$($attributes:tt)*] $rig:expr) => {
         $crate::tests::promises::promises!(@each [$($attributes)*] $rig,
             a_small_frame_is_one_work_request_and_is_rarely_signalled
+            a_frame_is_taken_in_its_turn_or_left_for_a_poll
             a_region_is_registered_once_and_deregistered_when_retired
             the_programs_own_memory_is_never_registered
             a_read_is_split_at_the_largest_message
@@ -55,6 +56,36 @@ pub(super) fn a_small_frame_is_one_work_request_and_is_rarely_signalled<D: Devic
     let run = if can_inline { (u64::from(device.sizes.sends) / 2 - 1).min(32) } else { 1 };
     near.wait(|node| node.transport.counters().send_completions >= 640 / run);
     assert_eq!(near.transport.counters().send_completions, 640 / run);
+}
+
+/// More frames than there are credits or buffers, so taking must give both back.
+pub(super) fn a_frame_is_taken_in_its_turn_or_left_for_a_poll<D: Device>(
+    open: impl Fn() -> Rdma<D>,
+) {
+    let [mut near, mut far] = Node::pair(open(), open());
+    near.rally(PEER, &mut far, 0);
+    let resources = far.transport.handshaker().resources;
+    let (count, mut taken) = (2 * u64::from(resources.sizes.shared_receives).max(320), 0);
+    for number in 1..=count {
+        near.wait(|node| node.offer(PEER, number, 8));
+        while far.log.frames.len() <= number as usize {
+            far.sleep(PATIENCE);
+            let Node { transport, log } = &mut far;
+            assert!(!transport.take_frame(PeerId(1), false, |_, _| true), "it was not its frame");
+            assert!(!transport.take_frame(PEER, false, |_, _| false));
+            let is_taken = transport.take_frame(PEER, false, |header, payload| {
+                log.frame(PEER, header, payload);
+                true
+            });
+            taken += u64::from(is_taken);
+            if !is_taken {
+                transport.poll(log);
+            }
+        }
+    }
+    assert!(far.log.numbers(PEER).into_iter().eq(0..=count));
+    // A frame behind a send's completion goes to the poll that clears it.
+    assert!(if resources.srq.is_some() { taken > count / 2 } else { taken == 0 }, "{taken} taken");
 }
 
 pub(super) fn a_region_is_registered_once_and_deregistered_when_retired<D: Device>(

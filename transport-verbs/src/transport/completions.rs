@@ -2,7 +2,7 @@
 
 use std::{io, mem};
 
-use pinwire_engine::transport::{Sink, StreamId};
+use pinwire_engine::transport::{Header, PeerId, Sink, StreamId};
 
 use super::link::Link;
 use super::{LIMITS, Rdma};
@@ -57,6 +57,49 @@ impl<D: Device> Rdma<D> {
                 }
             }
         }
+    }
+
+    /// Shows `take` the next completion's frame, if that is what it is. All else is left for a poll.
+    #[inline(always)]
+    pub(super) fn take_next_frame(
+        &mut self,
+        peer: PeerId,
+        take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
+        if !self.unannounced.is_empty() || !self.has_completions() {
+            return false;
+        }
+        let done = &self.batch.entries[self.batch.next];
+        let (Posted::Receive(Owner::Shared, slot), (Kind::Frame, credits)) =
+            (Posted::from_id(done.id), wire::parse_immediate(done.immediate))
+        else {
+            return false;
+        };
+        let (Some(link), Some(inbox), Some(srq)) =
+            (self.links.open(peer), &mut self.inbox, &self.resources.srq)
+        else {
+            return false;
+        };
+        let is_taken = done.status == Completion::SUCCESS
+            && done.queue == link.pair.qp.number()
+            && link.wants_input
+            && link.outbox.could_be_owed(credits)
+            // SAFETY: the slot has completed, and is recycled only below or by a later poll.
+            && unsafe { inbox.message(slot, done.len) }
+                .is_some_and(|(header, payload)| take(header, payload));
+        if !is_taken {
+            return false;
+        }
+        self.batch.next += 1;
+        self.counters.receive_completions += 1;
+        link.outbox.credit(credits);
+        link.outbox.owe();
+        // SAFETY: `take` has finished with the slot, which goes back to the queue that it came from.
+        let recycled = unsafe { inbox.recycle(srq, slot) };
+        if let Err(cause) = recycled.and_then(|()| link.outbox.repay(&link.pair.qp)) {
+            self.fail(peer, cause);
+        }
+        true
     }
 
     /// Reports new links, and then whatever reached them before they were attached.

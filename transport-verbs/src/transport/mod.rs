@@ -160,7 +160,7 @@ impl<D: Device> Rdma<D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_message(&mut self, peer: PeerId, kind: Kind, header: &Header, payload: &[u8]) -> bool {
         let Some(link) = self.links.open(peer) else { return false };
         let sent = link.outbox.send(&link.pair.qp, &mut self.chunks, kind, header, payload);
@@ -173,7 +173,7 @@ impl<D: Device> Rdma<D> {
 
 impl<D: Device> Transport for Rdma<D> {
     // Every frame is posted at once: a NIC is fastest with single posts.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
         self.send_message(peer, Kind::Frame, header, payload)
     }
@@ -196,6 +196,17 @@ impl<D: Device> Transport for Rdma<D> {
             return false;
         }
         true
+    }
+
+    // A message is microseconds away if it is not here, which is too long to linger.
+    #[inline(always)]
+    fn take_frame(
+        &mut self,
+        peer: PeerId,
+        _: bool,
+        take: impl FnOnce(&Header, &[u8]) -> bool,
+    ) -> bool {
+        self.take_next_frame(peer, take)
     }
 
     fn check(&mut self, _: &mut impl Sink) {

@@ -161,7 +161,7 @@ fn a_plot_has_its_panels_and_keeps_its_words_as_text() {
         finish(command.arg(&path)).exited(0);
         let svg = fs::read_to_string(&path).unwrap();
         let says = |words| svg.contains(&format!(">\n{words}\n</text>"));
-        assert!(says("Latency") && says("Latency distribution") && says("0 B"), "{svg}");
+        assert!(says("Time") && says("Distribution of times") && says("0 B"), "{svg}");
         assert_eq!(says("Bandwidth"), has_bandwidth);
     }
 }

@@ -1,7 +1,8 @@
-//! What a release promises: its pages and its public API.
+//! What a release promises: its pages, its public API, and the mistakes that do not compile.
 
 mod api;
 mod listing;
+mod mistakes;
 mod pages;
 mod traits;
 

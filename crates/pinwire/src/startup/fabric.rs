@@ -176,8 +176,11 @@ impl transport::Transport for Fabric {
         linger: bool,
         take: impl FnOnce(&Header, &[u8]) -> bool,
     ) -> bool {
-        // Only shared memory can look without a system call or a shared queue.
-        self.shm.take_frame(peer, linger, take)
+        // TCP cannot look without a system call.
+        match (self.transport_to(peer), &mut self.verbs) {
+            (Some(Transport::Verbs), Some(verbs)) => verbs.take_frame(peer, linger, take),
+            _ => self.shm.take_frame(peer, linger, take),
+        }
     }
 
     fn check(&mut self, sink: &mut impl Sink) {

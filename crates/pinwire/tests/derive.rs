@@ -1,5 +1,7 @@
 //! `#[derive(Plain)]` and its fingerprints.
 
+#![forbid(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::num::Wrapping;
 use std::time::Duration;
