@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 
 use super::kernel::Kernel;
-use super::tool;
+use super::{image, tool};
 use crate::report;
 
 /// The number changes whenever the entry's layout or the list of modules does.
-const ENTRY: &str = "kernel-1";
+const ENTRY: &str = "kernel-2";
 
 const METAPACKAGE: &str = "linux-image-amd64";
 
@@ -51,7 +51,7 @@ fn fill(cache: &Path, entry: &Path) -> Result<()> {
         fs::remove_dir_all(&work)?;
     }
     fs::create_dir(&work)?;
-    let stored = download(&work).and_then(|kernel| Ok(store(&kernel, &work.join(ENTRY), entry)?));
+    let stored = download(&work).and_then(|kernel| store(&kernel, &work.join(ENTRY), entry));
     let removed = fs::remove_dir_all(&work);
     stored.and(removed.map_err(Into::into))
 }
@@ -83,16 +83,16 @@ fn file_in(directory: &Path, prefix: &str) -> Result<PathBuf> {
     Ok(file.with_context(missing)?.path())
 }
 
-fn store(kernel: &Kernel, staging: &Path, entry: &Path) -> io::Result<()> {
+fn store(kernel: &Kernel, staging: &Path, entry: &Path) -> Result<()> {
     let modules = staging.join("modules");
     fs::create_dir_all(&modules)?;
-    fs::copy(&kernel.image, staging.join("vmlinuz"))?;
-    File::open(staging.join("vmlinuz"))?.sync_all()?;
+    fs::write(staging.join("image"), image::quickest_to_boot(&kernel.image)?)?;
+    File::open(staging.join("image"))?.sync_all()?;
     for (name, contents) in &kernel.modules {
         fs::write(modules.join(name), contents)?;
         File::open(modules.join(name))?.sync_all()?;
     }
-    fs::rename(staging, entry)
+    Ok(fs::rename(staging, entry)?)
 }
 
 fn load(entry: &Path) -> io::Result<Kernel> {
@@ -100,6 +100,6 @@ fn load(entry: &Path) -> io::Result<Kernel> {
         let file = file?;
         Ok((file.file_name().to_string_lossy().into_owned(), fs::read(file.path())?))
     });
-    let image = fs::canonicalize(entry.join("vmlinuz"))?;
+    let image = fs::canonicalize(entry.join("image"))?;
     Ok(Kernel { image, modules: modules.collect::<io::Result<_>>()? })
 }

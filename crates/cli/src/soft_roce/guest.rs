@@ -17,9 +17,9 @@ use super::{cache, initramfs, network, protocol, tool};
 const CONSOLE_BYTES: usize = 6 << 10;
 
 /// A panic or an oops restarts the kernel at once, which `-no-reboot` turns into QEMU's exit. The
-/// timer check fails at random when the host is busy.
-const KERNEL_OPTIONS: &str =
-    "console=ttyS0 quiet panic=-1 oops=panic no_timer_check mitigations=off";
+/// timer check fails at random when the host is busy. The last three only save time.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 oops=panic no_timer_check \
+                              mitigations=off rodata=off cryptomgr.notests";
 
 /// What the guests of one job have in common.
 pub(super) struct Machine {
@@ -57,7 +57,8 @@ impl Machine {
         let mut qemu = tool::command(&self.qemu);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(["-accel", if kvm_is_usable() { "kvm" } else { "tcg,thread=multi" }]);
-        qemu.args(["-cpu", "max", "-smp", "2", "-m", &format!("{}M", self.mebibytes)]);
+        // A fifth level of page tables slows every emulated TLB miss.
+        qemu.args(["-cpu", "max,la57=off", "-smp", "2", "-m", &format!("{}M", self.mebibytes)]);
 
         let initramfs = qemu.hand_over(self.initramfs.try_clone()?.into());
         let identity = format!("guest_name=host{host} guest_address={}/24", network::address(host));

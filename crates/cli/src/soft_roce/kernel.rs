@@ -1,12 +1,11 @@
 //! A kernel image, and those of its modules that a guest loads.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
-use super::tool;
+use super::{image, tool};
 
 /// What a guest cannot work without.
 const REQUIRED: [&str; 9] = [
@@ -36,7 +35,7 @@ impl Kernel {
     pub(super) fn at(image: &Path) -> Result<Self> {
         let cannot = || format!("cannot use the kernel {}", image.display());
         let image = fs::canonicalize(image).with_context(cannot)?;
-        let release = release(&image).with_context(cannot)?;
+        let release = image::release(&image).with_context(cannot)?;
         let root = image
             .ancestors()
             .flat_map(|tree| [tree.to_owned(), tree.join("usr")])
@@ -47,20 +46,6 @@ impl Kernel {
         };
         Ok(Self { image, modules })
     }
-}
-
-/// Reads the release from the header that the x86 boot protocol defines.
-fn release(image: &Path) -> Result<String> {
-    let mut header = Vec::new();
-    File::open(image)?.take(0x10400).read_to_end(&mut header)?;
-    let Some(&[b'H', b'd', b'r', b'S', .., low, high]) = header.get(0x202..0x210) else {
-        bail!("it is not an x86 Linux image (vmlinuz or bzImage)");
-    };
-    let version = header.get(0x200 + usize::from(u16::from_le_bytes([low, high]))..);
-    let release = version.and_then(|text| text.split(|&byte| byte == b' ' || byte == 0).next());
-    let release =
-        release.and_then(|text| str::from_utf8(text).ok()).filter(|text| !text.is_empty());
-    Ok(release.context("its header names no release")?.to_owned())
 }
 
 fn modules(root: &Path, release: &str) -> Result<Vec<(String, Vec<u8>)>> {

@@ -7,6 +7,7 @@
 pub(crate) mod agent;
 mod cache;
 mod guest;
+mod image;
 mod initramfs;
 mod kernel;
 mod network;
