@@ -5,8 +5,9 @@
 //! offer at any moment, and a copy counts only if it ends first, so nothing is lent past the call,
 //! and a receiver that is busy or stopped holds the sender up for a bounded time.
 //!
-//! Two cores that share a cache stage bytes faster than the kernel copies them, so a receiver that
-//! finds the sender that near declines. Threads move, so the sender asks again now and then.
+//! Staging is the faster way between cores that are near each other, or under a kernel whose copy is
+//! slow. A receiver times both the claim and the copy, and declines if staging would win. Threads
+//! move, so the sender asks again now and then.
 
 use std::hint;
 use std::num::NonZeroI32;
@@ -21,8 +22,10 @@ use crate::cells::Cells;
 /// Below this the system call costs more than it saves. Above, no cache holds the bytes, and two
 /// cores beat one.
 const WORTHWHILE: std::ops::RangeInclusive<usize> = (16 << 10) + 1..=4 << 20;
-/// A line comes from a core that shares a cache within this, a read of the clock included.
-const NEAR: Duration = Duration::from_nanos(100);
+/// Staging moves about this many bytes in the time that one line takes between the cores.
+const STAGED_PER_TRIP: u64 = 1536;
+/// What the kernel is taken to need for as many, until it has been timed.
+const FIRST_GUESS: Duration = Duration::from_nanos(100);
 /// A receiver that is waiting takes an offer well within this.
 const TO_CLAIM: Duration = Duration::from_micros(3);
 /// After this an offer is void, so a copy cannot come from a later process with the sender's id.
@@ -99,20 +102,30 @@ impl Offerer {
 /// The receiving end.
 #[derive(Debug)]
 pub(crate) struct Taker {
-    pub(crate) word: Cells<8>,
+    word: Cells<8>,
     /// Absent if the sender is outside this process's namespace, or is this rank.
-    pub(crate) sender: Option<NonZeroI32>,
+    sender: Option<NonZeroI32>,
+    /// How long the kernel takes to copy [`STAGED_PER_TRIP`] bytes.
+    near: Duration,
 }
 
 impl Taker {
-    /// Claims an offer, but declines it if the word that the sender is watching came from nearby.
-    pub(crate) fn claim_unless_near(&self, header: &Header) -> bool {
-        self.claim_unless_within(NEAR, header)
+    pub(crate) fn new(word: Cells<8>, sender: Option<NonZeroI32>) -> Self {
+        Self { word, sender, near: FIRST_GUESS }
     }
 
-    fn claim_unless_within(&self, near: Duration, header: &Header) -> bool {
+    /// Claims an offer, but declines it if the word that the sender is watching came from nearby.
+    pub(crate) fn claim_unless_near(&mut self, header: &Header) -> bool {
         let (asked, &[.., number]) = (now(), header);
-        self.claim(header) && (is_older(asked, near) || !self.advance(number, CLAIMED, DECLINED))
+        if !self.claim(header) {
+            return false;
+        }
+        if is_older(asked, self.near) {
+            return true;
+        }
+        // So that the kernel is timed again in the end.
+        self.near -= self.near / 32;
+        !self.advance(number, CLAIMED, DECLINED)
     }
 
     /// Takes up an offer if it still stands, so that the sender goes on waiting.
@@ -121,16 +134,24 @@ impl Taker {
     }
 
     /// Copies a claimed offer to `landing`. Returns how many bytes count.
-    pub(crate) fn take(&self, header: &Header, offered_at: u64, landing: &mut [u8]) -> usize {
+    pub(crate) fn take(&mut self, header: &Header, offered_at: u64, landing: &mut [u8]) -> usize {
         let [_, address, len, number] = *header;
-        let len = landing.len().min(len as usize);
+        let (len, started) = (landing.len().min(len as usize), now());
         let state = match self.sender {
             Some(sender) if read(sender, address as usize, &mut landing[..len]) => {
+                self.learn(now().wrapping_sub(started), len);
                 if is_older(offered_at, 2 * TO_COPY) { REVOKED } else { COPIED }
             }
             _ => FORBIDDEN,
         };
         if self.advance(number, CLAIMED, state) && state == COPIED { len } else { 0 }
+    }
+
+    /// One copy that met a page fault or lost its core moves the estimate only a little.
+    fn learn(&mut self, nanoseconds: u64, len: usize) {
+        let timed =
+            nanoseconds.saturating_mul(STAGED_PER_TRIP) / len.max(*WORTHWHILE.start()) as u64;
+        self.near = (self.near + Duration::from_nanos(timed).min(2 * self.near)) / 2;
     }
 
     fn advance(&self, number: u64, from: u64, to: u64) -> bool {
@@ -172,12 +193,12 @@ mod tests {
     fn ends(sender: Option<u32>) -> (Offerer, Taker) {
         let word = Cells::new(&Arc::new(Region::create(4096).unwrap()), 0);
         let sender = sender.and_then(|id| NonZeroI32::new(id.cast_signed()));
-        (Offerer::new(word.clone(), false), Taker { word, sender })
+        (Offerer::new(word.clone(), false), Taker::new(word, sender))
     }
 
     #[test]
     fn a_claimed_offer_is_copied_unless_it_has_grown_old() {
-        let (mut offerer, taker) = ends(Some(std::process::id()));
+        let (mut offerer, mut taker) = ends(Some(std::process::id()));
         let mut landing = vec![0; BYTES.len()];
         let mut attempt = |stream, age: Duration| {
             let (header, _) = offerer.open(StreamId(stream), BYTES)?;
@@ -194,7 +215,7 @@ mod tests {
 
     #[test]
     fn a_copy_that_outlasts_the_senders_wait_does_not_count() {
-        let (mut offerer, taker) = ends(Some(std::process::id()));
+        let (mut offerer, mut taker) = ends(Some(std::process::id()));
         let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
         assert!(taker.claim(&header));
         assert!(!offerer.close());
@@ -212,16 +233,27 @@ mod tests {
 
     #[test]
     fn a_near_receiver_declines_and_is_asked_again() {
-        let (mut offerer, taker) = ends(Some(std::process::id()));
+        let (mut offerer, mut taker) = ends(Some(std::process::id()));
         let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
-        assert!(!taker.claim_unless_within(Duration::MAX, &header));
+        taker.near = Duration::from_secs(3200);
+        assert!(!taker.claim_unless_near(&header));
+        assert_eq!(taker.near, Duration::from_secs(3100));
         assert!(!offerer.close());
         assert!(offerer.open(StreamId(1), BYTES).is_some());
     }
 
     #[test]
+    fn the_estimate_follows_the_kernels_pace_but_not_one_slow_copy() {
+        let (_, mut taker) = ends(None);
+        taker.learn(u64::MAX, 0);
+        assert_eq!(taker.near, FIRST_GUESS * 3 / 2);
+        (0..20).for_each(|_| taker.learn(300 * 1000, 1000 * STAGED_PER_TRIP as usize));
+        assert!(taker.near.as_nanos().abs_diff(300) <= 1, "{:?}", taker.near);
+    }
+
+    #[test]
     fn a_receiver_that_may_not_read_is_never_offered_anything_again() {
-        let (mut offerer, taker) = ends(None);
+        let (mut offerer, mut taker) = ends(None);
         let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
         assert!(taker.claim(&header));
         assert_eq!(taker.take(&header, now(), &mut vec![0; BYTES.len()]), 0);

@@ -104,7 +104,7 @@ impl Channel {
                 listener,
                 tenancy: releases.tenancy(peer, speaker),
                 peers_chunks: peers_home.chunks,
-                taker: Taker { word: input.offer, sender: process },
+                taker: Taker::new(input.offer, process),
                 peer_has_closed: input.is_closed,
                 has_heard_end: false,
                 regions: Mapped::default(),

@@ -12,7 +12,7 @@ use crate::layout::{MAX_PAYLOAD, kind};
 /// are served through their rings.
 const CHUNKS_PER_PEER: usize = 8;
 /// A short stream is cut finer, so that the receiver starts copying soon after the sender.
-const FEWEST_PIECES: usize = 4;
+const FEWEST_PIECES: usize = 8;
 const SMALLEST_PIECE: usize = 8 << 10;
 /// Longer pieces would fill the ring, and leave the sender waiting on the receiver.
 const LONGEST_IN_RING: usize = 2 << 10;
