@@ -117,10 +117,11 @@ impl Tile {
         for row in 1..self.height - 1 {
             let [above, here, below] =
                 [row - 1, row, row + 1].map(|row| &self.cells[row * width..][..width]);
-            let next = &mut self.next[row * width..][..width];
-            for at in 1..width - 1 {
-                next[at] = (above[at] + below[at] + here[at - 1] + here[at + 1]) / 4.0;
-                let moved = (next[at] - here[at]).abs();
+            let stencils = here.windows(3).zip(above[1..].iter().zip(&below[1..]));
+            let next = &mut self.next[row * width + 1..];
+            for (next, (here, (above, below))) in next.iter_mut().zip(stencils) {
+                *next = (above + below + here[0] + here[2]) / 4.0;
+                let moved = (*next - here[1]).abs();
                 change = if moved > change { moved } else { change };
             }
         }
