@@ -39,13 +39,13 @@ impl<const SIZE: usize> Cells<SIZE> {
     /// Hints that the line at `offset` is about to be written.
     #[inline]
     pub(crate) fn claim(&self, offset: usize) {
-        crate::prefetch::for_writing(self.start.as_ptr().wrapping_add(offset));
+        pinwire_memory::prefetch::for_writing(self.start.as_ptr().wrapping_add(offset));
     }
 
     /// Hints that the line at `offset` is about to be read.
     #[inline]
     pub(crate) fn fetch(&self, offset: usize) {
-        crate::prefetch::for_reading(self.start.as_ptr().wrapping_add(offset));
+        pinwire_memory::prefetch::for_reading(self.start.as_ptr().wrapping_add(offset));
     }
 
     /// # Safety

@@ -19,7 +19,6 @@ mod gifts;
 mod handshake;
 mod layout;
 mod peek;
-mod prefetch;
 mod reads;
 mod regions;
 mod remains;

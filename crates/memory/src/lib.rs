@@ -7,6 +7,7 @@
 mod arena;
 mod buddy;
 mod buf;
+mod claim;
 pub mod derive;
 mod frozen;
 mod heap;
@@ -18,6 +19,7 @@ mod plain;
 #[cfg(feature = "poison")]
 mod poison;
 mod pool;
+pub mod prefetch;
 mod region;
 mod simd;
 mod span;
@@ -25,6 +27,7 @@ mod words;
 
 pub use arena::Arena;
 pub use buf::{Buf, RawBuf};
+pub use claim::copy_claiming;
 pub use frozen::{Frozen, RawFrozen, View};
 pub use lease::{Lease, Lender};
 pub use loan::{Lent, lend, lend_mut};

@@ -6,7 +6,7 @@
 
 use std::mem;
 
-use pinwire_memory::Span;
+use pinwire_memory::{Span, copy_claiming};
 
 use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
@@ -14,7 +14,10 @@ use crate::collective::layout::Team;
 use crate::collective::parts::Parts;
 
 /// The result is copied in strips of this size, while they are in the first-level cache.
-const STRIP: usize = 2 << 10;
+const STRIP: usize = 4 << 10;
+
+/// How far ahead of a long copy its source is taken from the other core.
+const LEAD: usize = 2 << 10;
 
 /// A rank reduces this many blocks between hand-overs if nothing has to be copied. The limit keeps
 /// what is lent at one time under the default cap, for up to 32 ranks on a host.
@@ -73,7 +76,7 @@ impl<C: Comm> Call<'_, C> {
         }
         operands[host.me] = mem::take(&mut parts[host.me]);
         if !self.has_failed() {
-            self.fold_into_all(&mut operands, fold);
+            self.fold_into_all(&mut operands, host.me, fold);
         }
         parts[host.me] = mem::take(&mut operands[host.me]);
         let farewells: Vec<_> = others()
@@ -91,7 +94,8 @@ impl<C: Comm> Call<'_, C> {
             if part.is_empty() {
                 *part = result;
             } else if !self.has_failed() {
-                part.copy_from_slice(&result);
+                // The next copy to be handed over is written where this one lies.
+                copy_claiming(part, &result, result.as_ptr().wrapping_add(LEAD));
             }
         }
         for farewell in farewells {
@@ -99,13 +103,18 @@ impl<C: Comm> Call<'_, C> {
         }
     }
 
-    fn fold_into_all(&self, operands: &mut [Span], fold: &mut Fold<'_>) {
+    fn fold_into_all(&self, operands: &mut [Span], own: usize, fold: &mut Fold<'_>) {
         let Some((first, rest)) = operands.split_first_mut() else { return };
         let step = STRIP.next_multiple_of(self.signature.element.size);
         for (strip, start) in first.chunks_mut(step).zip((0..).step_by(step)) {
             let range = start..start + strip.len();
             rest.iter().for_each(|operand| fold(strip, &operand[range.clone()]));
-            rest.iter_mut().for_each(|operand| operand[range.clone()].copy_from_slice(strip));
+            for (operand, rank) in rest.iter_mut().zip(1..) {
+                let operand = &mut operand[range.clone()];
+                // Each copy claims the next strip of one guest.
+                let next = if rank == own { &*strip } else { &*operand }.as_ptr_range().end;
+                copy_claiming(operand, strip, next);
+            }
         }
     }
 }

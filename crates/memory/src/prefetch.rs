@@ -1,8 +1,8 @@
-//! Takes a cache line from another core before it is written.
+//! Fetches a cache line from another core before it is needed.
 
-/// A hint, which touches nothing and cannot fault.
+/// Takes the line for this core alone. A hint, which touches nothing and cannot fault.
 #[inline]
-pub(crate) fn for_writing(address: *const u8) {
+pub fn for_writing(address: *const u8) {
     // SAFETY: a prefetch has no effect that a program can see, whatever the address. Processors
     // older than the instruction ignore it.
     unsafe {
@@ -15,7 +15,7 @@ pub(crate) fn for_writing(address: *const u8) {
 
 /// As [`for_writing`], but leaves the other core a copy.
 #[inline]
-pub(crate) fn for_reading(address: *const u8) {
+pub fn for_reading(address: *const u8) {
     // SAFETY: as above.
     unsafe {
         #[cfg(target_arch = "x86_64")]
