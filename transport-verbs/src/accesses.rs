@@ -43,16 +43,19 @@ struct Piece {
 
 impl Accesses {
     /// `local_key` is of a registration that holds the access's data for as long as that lives.
+    #[inline(always)]
     pub(crate) fn queue(&mut self, access: Access, local_key: Option<u32>) {
         self.jobs.push_back(Job { access, local_key, asked: 0 });
     }
 
     /// Whether something waits for a slot or a chunk.
+    #[inline(always)]
     pub(crate) fn is_waiting(&self) -> bool {
         self.posted < self.jobs.len()
     }
 
     /// Posts as many pieces as there are slots and chunks for.
+    #[inline(always)]
     pub(crate) fn post(
         &mut self,
         outbox: &mut Outbox,
@@ -114,6 +117,7 @@ impl Accesses {
     }
 
     /// Takes a request's success. Returns the access that it ends, if any, with its old value.
+    #[inline(always)]
     pub(crate) fn complete(&mut self, sequence: u64, chunks: &mut Chunks) -> Option<(Access, u64)> {
         self.pieces.front().filter(|piece| piece.sequence == sequence)?;
         let (piece, job) = (self.pieces.pop_front()?, self.jobs.front_mut()?);
@@ -122,6 +126,10 @@ impl Accesses {
             // SAFETY: the device has let go of the chunk, which is still ours.
             let bytes = unsafe { slice::from_raw_parts(chunks.slots.start(chunk), PAYLOAD) };
             match (job.access.verb, &mut job.access.data) {
+                // A word is the commonest get, and needs no call.
+                (Verb::Get, Payload::Owned(into)) if piece.len == WORD => {
+                    into[piece.start..][..WORD].copy_from_slice(&bytes[..WORD]);
+                }
                 (Verb::Get, Payload::Owned(into)) => {
                     into[piece.start..][..piece.len].copy_from_slice(&bytes[..piece.len]);
                 }

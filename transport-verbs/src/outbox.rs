@@ -207,11 +207,13 @@ impl Outbox {
         unsafe { self.post(qp, is_signalled, work) }
     }
 
+    #[inline]
     pub(crate) fn can_read(&self) -> bool {
         self.terms.max_read > 0
     }
 
     /// The most bytes in one read or write request.
+    #[inline]
     pub(crate) fn max_read(&self) -> usize {
         self.terms.max_read as usize
     }
@@ -222,7 +224,12 @@ impl Outbox {
     }
 
     /// Posts as much of the waiting reads as there are slots for.
+    #[inline]
     pub(crate) fn post_reads(&mut self, qp: &impl QueuePair) -> io::Result<()> {
+        if self.waiting.is_empty() { Ok(()) } else { self.post_waiting_reads(qp) }
+    }
+
+    fn post_waiting_reads(&mut self, qp: &impl QueuePair) -> io::Result<()> {
         while self.free_slots() > 0
             && let Some(read) = self.waiting.front_mut()
         {
@@ -244,6 +251,7 @@ impl Outbox {
     }
 
     /// Frees the slots and chunks of every request up to the one that completed.
+    #[inline]
     pub(crate) fn complete(&mut self, sequence: u64, chunks: &mut Chunks) {
         self.completed = self.completed.max(sequence + 1);
         while let Some(&(_, chunk)) = self.chunks.front().filter(|held| held.0 <= sequence) {
@@ -253,6 +261,7 @@ impl Outbox {
     }
 
     /// The read whose last request this was, if any.
+    #[inline]
     pub(crate) fn finished_read(&mut self, sequence: u64) -> Option<Read> {
         self.reading.front().filter(|(last, _)| *last == sequence)?;
         self.reading.pop_front().map(|(_, read)| read)

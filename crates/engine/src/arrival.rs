@@ -135,6 +135,7 @@ impl Sink for Arrivals<'_> {
         }
     }
 
+    #[inline(always)]
     fn access_ended(&mut self, access: Access, outcome: Option<u64>) {
         self.core.back_from_nic(access, outcome);
     }

@@ -64,6 +64,7 @@ impl Core {
     }
 
     /// Whether this engine is saying goodbye to a peer.
+    #[inline]
     pub(crate) fn is_leaving_peer(&self, id: PeerId) -> bool {
         self.is_leaving
             || id >= self.first_guest

@@ -53,7 +53,8 @@ impl<T: Transport> Victim<T> {
         .map(|(target, span)| engine.start_receive(filter, target, span));
 
         let (window, theirs) = (Words::create(WINDOW_LEN).expect("a window"), RegionId(1));
-        engine.open_window(window.clone(), vec![(LIAR, theirs)], Vec::new(), true);
+        engine.open_window(window.clone(), vec![(LIAR, theirs)], Vec::new());
+        engine.serve_window(window.region().id());
         let path = Path::Frames(theirs);
         let site = Site { window: window.region().id(), owner: LIAR, path, offset: 0 };
         let accesses = [(Verb::Put, 8), (Verb::Get, 100), (Verb::Atomic(Atomic::Add(1)), 0)]

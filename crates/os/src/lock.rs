@@ -29,6 +29,8 @@ pub struct BiasedLock<T> {
     /// Written only by the favourite.
     is_inside: AtomicBool,
     contenders: AtomicUsize,
+    /// How many threads that have declined the favour are waiting for the mutex.
+    stand_ins: AtomicUsize,
     record: Mutex<Record>,
     value: UnsafeCell<T>,
 }
@@ -61,6 +63,7 @@ impl<T> BiasedLock<T> {
             favoured: AtomicU64::new(NOBODY),
             is_inside: AtomicBool::new(false),
             contenders: AtomicUsize::new(0),
+            stand_ins: AtomicUsize::new(0),
             record: Mutex::new(Record { favourite: None, may_favour, last: NOBODY, streak: 0 }),
             value: UnsafeCell::new(value),
         }
@@ -115,26 +118,27 @@ impl<T> BiasedLock<T> {
 
     #[inline(never)]
     fn lock_by_mutex(&self) -> Guard<'_, T> {
+        let is_stand_in = THREAD.get() == STAND_IN;
+        // A mutex is not fair. A busy thread would take it back before a woken stand-in could run,
+        // and pay to wake it in vain at every release. Relaxed: a hint.
+        if !is_stand_in {
+            wait_until(|| self.stand_ins.load(Relaxed) == 0);
+        }
         let wait = || self.record.lock().unwrap_or_else(PoisonError::into_inner);
-        self.enter(self.try_record().unwrap_or_else(|| self.contending(wait)))
+        self.enter(self.try_record().unwrap_or_else(|| match is_stand_in {
+            true => counted(&self.stand_ins, || counted(&self.contenders, wait)),
+            false => counted(&self.contenders, wait),
+        }))
     }
 
     fn enter<'a>(&'a self, mut record: MutexGuard<'a, Record>) -> Guard<'a, T> {
         if self.favoured.load(Relaxed) != NOBODY {
-            self.contending(|| self.withdraw_favour());
+            counted(&self.contenders, || self.withdraw_favour());
         }
         let me = thread_number();
         record.streak = if record.last == me { record.streak.saturating_add(1) } else { 0 };
         record.last = me;
         self.guard(Some(record))
-    }
-
-    #[cold]
-    fn contending<R>(&self, wait: impl FnOnce() -> R) -> R {
-        self.contenders.fetch_add(1, Relaxed);
-        let result = wait();
-        self.contenders.fetch_sub(1, Relaxed);
-        result
     }
 
     fn withdraw_favour(&self) {
@@ -164,6 +168,14 @@ impl<T> BiasedLock<T> {
     }
 }
 
+#[cold]
+fn counted<R>(waiters: &AtomicUsize, wait: impl FnOnce() -> R) -> R {
+    waiters.fetch_add(1, Relaxed);
+    let result = wait();
+    waiters.fetch_sub(1, Relaxed);
+    result
+}
+
 fn wait_until(mut is_done: impl FnMut() -> bool) {
     let mut tries = 0u32;
     while !is_done() {
@@ -180,7 +192,8 @@ thread_local! {
     static THREAD: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Keeps this thread, which has taken no lock yet, from becoming any lock's favourite.
+/// Keeps this thread, which has taken no lock yet, from becoming any lock's favourite. In return,
+/// no other thread overtakes it while it waits.
 pub fn decline_favour() {
     if THREAD.get() == 0 {
         THREAD.set(STAND_IN);
@@ -255,5 +268,22 @@ mod tests {
         });
         assert!(Instant::now() < deadline, "the busy thread did not win its favour back");
         assert_eq!(*lock.lock(), own + 2 * INTRUSIONS);
+    }
+
+    #[test]
+    fn a_thread_that_takes_the_lock_again_at_once_does_not_overtake_a_stand_in() {
+        let (lock, deadline) = (BiasedLock::new(0), Instant::now() + Duration::from_secs(60));
+        for round in 1..=50 {
+            thread::scope(|scope| {
+                let held = lock.lock();
+                scope.spawn(|| {
+                    decline_favour();
+                    *lock.lock() = round;
+                });
+                wait_until(|| lock.is_contended() || Instant::now() > deadline);
+                drop(held);
+                assert_eq!(*lock.lock(), round);
+            });
+        }
     }
 }

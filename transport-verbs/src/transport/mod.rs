@@ -287,6 +287,7 @@ impl<D: Device> Transport for Rdma<D> {
         self.links.open(peer).is_some_and(|link| link.outbox.can_read())
     }
 
+    #[inline(always)]
     fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
         self.start_access(peer, access)
     }

@@ -43,6 +43,7 @@ impl<D: Device> Rdma<D> {
         Ok(())
     }
 
+    #[inline(always)]
     pub(super) fn start_access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
         // Otherwise the device would write memory that others read, or be given an empty segment.
         let is_sound = match access.verb {
@@ -56,7 +57,7 @@ impl<D: Device> Rdma<D> {
             return Err(access);
         };
         // What fits one chunk is not worth registering a region for.
-        let place = access.data.place().filter(|_| access.data.len() > PAYLOAD);
+        let place = (access.data.len() > PAYLOAD).then(|| access.data.place()).flatten();
         let keys = place.and_then(|place| self.regions.keys(&self.resources.device, place.region));
         link.accesses.queue(access, keys.map(|keys| keys.local));
         self.post_accesses(peer);
@@ -73,6 +74,7 @@ impl<D: Device> Rdma<D> {
         }
     }
 
+    #[inline(always)]
     fn post_accesses(&mut self, peer: PeerId) {
         let Some(link) = self.links.open(peer) else { return };
         if let Err(cause) = link.accesses.post(&mut link.outbox, &link.pair.qp, &mut self.chunks) {

@@ -50,6 +50,7 @@ pub(crate) struct Pending {
 
 impl<T: Transport> Engine<T> {
     /// Starts an access. `data` is as in [`Access::data`].
+    #[inline(always)]
     pub fn start_access(&mut self, site: Site, verb: Verb, data: Payload) -> AccessId {
         let core = &mut self.core;
         let (result, waker, is_loan) = (None, None, data.is_loan());
@@ -76,6 +77,7 @@ impl<T: Transport> Engine<T> {
     }
 
     /// The data, and an atomic's old value or a fault, if the access has ended. Its id is then spent.
+    #[inline(always)]
     pub fn finish_access(&mut self, id: AccessId) -> Option<(Payload, Result<u64, Fault>)> {
         let result = self.core.remote.accesses[id.0].result.take()?;
         Some((self.core.remote.accesses.remove(id.0).data, result))
@@ -100,6 +102,7 @@ impl<T: Transport> Engine<T> {
 
 impl Core {
     /// See [`Sink::access_ended`](crate::transport::Sink::access_ended).
+    #[inline(always)]
     pub(crate) fn back_from_nic(&mut self, access: Access, outcome: Option<u64>) {
         let pending = &mut self.remote.accesses[access.id.0];
         pending.data = access.data;
@@ -119,6 +122,7 @@ impl Core {
     }
 
     /// The access must be in none of its owner's lists.
+    #[inline(always)]
     pub(super) fn end_access(&mut self, id: AccessId, result: Result<u64, Fault>) {
         let pending = &mut self.remote.accesses[id.0];
         let (window, waker) = (pending.site.window, pending.waker.take());

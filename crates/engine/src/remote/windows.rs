@@ -28,20 +28,25 @@ pub(super) struct Window {
 }
 
 impl<T: Transport> Engine<T> {
-    /// Lets `others` reach `words`, and keeps `pins` for as long. `is_served` says that frames may
-    /// come for it, which the helper thread then awaits as it does an unfinished request.
+    /// Lets `others` reach `words`, and keeps `pins` for as long.
     pub fn open_window(
         &mut self,
         words: Words,
         others: Vec<(PeerId, RegionId)>,
         pins: Vec<Pinned>,
-        is_served: bool,
     ) {
         let peers = others.iter().map(|&(peer, _)| peer);
         let users = peers.filter(|&peer| self.departure(peer).is_none()).collect();
-        self.core.unfinished += usize::from(is_served);
-        let window = Window { words, others, users, holds: 1, is_served, _pins: pins };
+        let window = Window { words, others, users, holds: 1, is_served: false, _pins: pins };
         self.core.remote.windows.insert(window.words.region().id(), window);
+    }
+
+    /// Says that frames may come for a window, which the helper thread then awaits as it does an
+    /// unfinished request.
+    pub fn serve_window(&mut self, window: RegionId) {
+        if let Some(window) = self.core.remote.windows.get_mut(&window) {
+            self.core.unfinished += usize::from(!mem::replace(&mut window.is_served, true));
+        }
     }
 
     /// Says, once, that this rank will start no more accesses to any part of the window.
@@ -75,19 +80,29 @@ impl Core {
         (window.users.contains(&peer) && window.words.holds(offset, len)).then_some(&window.words)
     }
 
+    #[inline(always)]
     pub(super) fn hold_window(&mut self, id: RegionId) {
-        self.remote.windows.entry(id).and_modify(|window| window.holds += 1);
+        if let Some(window) = self.remote.windows.get_mut(&id) {
+            window.holds += 1;
+        }
     }
 
+    #[inline(always)]
     pub(super) fn let_go_of_window(&mut self, id: RegionId) {
         let Some(window) = self.remote.windows.get_mut(&id) else { return };
         window.holds -= 1;
         if window.holds == 0 {
-            for (peer, theirs) in mem::take(&mut window.others) {
-                self.assign(peer, Duty::Release(theirs, Some(id)));
-            }
-            self.take_release(self.config.me, id);
+            let others = mem::take(&mut window.others);
+            self.announce_release(id, others);
         }
+    }
+
+    #[cold]
+    fn announce_release(&mut self, id: RegionId, others: Vec<(PeerId, RegionId)>) {
+        for (peer, theirs) in others {
+            self.assign(peer, Duty::Release(theirs, Some(id)));
+        }
+        self.take_release(self.config.me, id);
     }
 
     /// Says whether the window was open for `peer`.

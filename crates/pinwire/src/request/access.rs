@@ -1,13 +1,40 @@
 //! Requests for access to a window.
 
 use std::convert::identity;
+use std::mem;
 
-use pinwire_engine::Op;
 use pinwire_engine::remote::{Atomic, Site, Verb};
+use pinwire_engine::{Op, Patience, Step};
 use pinwire_memory::Payload;
 
 use super::{Finish, FinishSend, Flight, Request, State};
-use crate::Group;
+use crate::{Group, Result};
+
+impl Group {
+    /// Makes an access, waits for it, and returns an atomic's old value.
+    ///
+    /// One that ends promptly does so in one hold of the lock, so the helper thread never finds it
+    /// unfinished and sleeps on. Only a slow one becomes a request.
+    pub(crate) fn access(&self, site: Site, verb: Verb, mut data: Payload) -> Result<u64> {
+        let (mut started, mut patience) = (None, Patience::new(None));
+        let ended = self.driver().wait_briefly(&mut patience, |engine| {
+            let start = || engine.start_access(site, verb, mem::take(&mut data));
+            let id = *started.get_or_insert_with(start);
+            let moved = engine.has_ended(Op::Access(id)) || engine.poll_until(Some(Op::Access(id)));
+            engine.finish_access(id).map_or(Step::Pending(moved), Step::Ready)
+        });
+        match ended {
+            Some((_, old)) => old.map_err(|fault| self.explain(fault)),
+            None => self.await_access(started.map(Op::Access), patience),
+        }
+    }
+
+    #[cold]
+    fn await_access(&self, op: Option<Op>, patience: Patience) -> Result<u64> {
+        let flying = |op| State::Flying(Flight::new(self, op, None, false), Finish::Word(identity));
+        Request(op.map_or(State::Spent, flying)).wait_with(patience)
+    }
+}
 
 impl<T> Request<T> {
     /// A get or a put.

@@ -267,6 +267,7 @@ impl transport::Transport for Fabric {
         self.verbs.as_mut().is_some_and(|verbs| verbs.can_access(peer))
     }
 
+    #[inline(always)]
     fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
         match &mut self.verbs {
             Some(verbs) => verbs.access(peer, access),

@@ -1,6 +1,7 @@
 //! Atomics on a window of `u64`.
 
-use pinwire_engine::remote::Atomic;
+use pinwire_engine::remote::{Atomic, Verb};
+use pinwire_memory::Payload;
 
 use super::Window;
 use super::route::Route;
@@ -12,7 +13,7 @@ impl Window<u64> {
     /// Adds to one of `rank`'s elements, wrapping around, and returns its old value.
     #[inline]
     pub fn fetch_add(&self, rank: usize, index: usize, amount: u64) -> Result<u64> {
-        self.start_fetch_add(rank, index, amount).wait()
+        self.atomic(rank, index, Atomic::Add(amount))
     }
 
     /// Stores `new` in one of `rank`'s elements if it holds `current`. Either way it returns the old
@@ -25,7 +26,7 @@ impl Window<u64> {
         current: u64,
         new: u64,
     ) -> Result<u64> {
-        self.start_compare_and_swap(rank, index, current, new).wait()
+        self.atomic(rank, index, Atomic::Swap(current, new))
     }
 
     /// Starts to [`fetch_add`](Self::fetch_add).
@@ -44,6 +45,18 @@ impl Window<u64> {
         new: u64,
     ) -> Request<u64> {
         self.start_atomic(rank, index, Atomic::Swap(current, new))
+    }
+
+    #[inline]
+    fn atomic(&self, rank: usize, index: usize, atomic: Atomic) -> Result<u64> {
+        let (part, offset) = self.locate(rank, index, 1)?;
+        match &part.atomics {
+            Route::Cpu(words) => Ok(atomic.apply(&words.words()[index])),
+            Route::Engine(path) => {
+                let site = self.site(part, *path, offset);
+                self.group.access(site, Verb::Atomic(atomic), Payload::default())
+            }
+        }
     }
 
     #[inline]

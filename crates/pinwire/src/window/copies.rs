@@ -4,8 +4,8 @@ use pinwire_engine::remote::Verb;
 use pinwire_memory::{Payload, bytes_of, bytes_of_mut, lend, lend_mut};
 
 use super::Window;
-use super::route::{Part, Route};
-use crate::request::{FinishSend, give_back, give_nothing};
+use super::route::Route;
+use crate::request::give_back;
 use crate::{Buffer, BufferMut, Plain, Request, Result};
 
 impl<T: Plain> Window<T> {
@@ -13,26 +13,32 @@ impl<T: Plain> Window<T> {
     #[inline]
     pub fn get(&self, rank: usize, index: usize, into: &mut [T]) -> Result<()> {
         let (part, offset) = self.locate(rank, index, into.len())?;
-        if let Route::Cpu(words) = &part.copies {
-            words.read(offset, bytes_of_mut(into));
-            return Ok(());
+        match &part.copies {
+            Route::Cpu(words) => words.read(offset, bytes_of_mut(into)),
+            Route::Engine(_) if size_of_val(into) == 0 => {}
+            Route::Engine(path) => {
+                let site = self.site(part, *path, offset);
+                let get = |span| self.group.access(site, Verb::Get, Payload::Owned(span));
+                lend_mut(bytes_of_mut(into), get)?;
+            }
         }
-        lend_mut(bytes_of_mut(into), |span| {
-            self.start_copy(part, offset, Verb::Get, Payload::Owned(span), give_nothing()).wait()
-        })
+        Ok(())
     }
 
     /// Copies `elements` to `rank`'s part, starting at `index`. It may return before they arrive.
     #[inline]
     pub fn put(&self, rank: usize, index: usize, elements: &[T]) -> Result<()> {
         let (part, offset) = self.locate(rank, index, elements.len())?;
-        if let Route::Cpu(words) = &part.copies {
-            words.write(offset, bytes_of(elements));
-            return Ok(());
+        match &part.copies {
+            Route::Cpu(words) => words.write(offset, bytes_of(elements)),
+            Route::Engine(_) if size_of_val(elements) == 0 => {}
+            Route::Engine(path) => {
+                let site = self.site(part, *path, offset);
+                let put = |lent| self.group.access(site, Verb::Put, Payload::Lent(lent));
+                lend(bytes_of(elements), put)?;
+            }
         }
-        lend(bytes_of(elements), |lent| {
-            self.start_copy(part, offset, Verb::Put, Payload::Lent(lent), give_nothing()).wait()
-        })
+        Ok(())
     }
 
     /// Starts to [`get`](Self::get) a whole buffer, which comes back when the request ends. A NIC
@@ -60,35 +66,20 @@ impl<T: Plain> Window<T> {
         verb: Verb,
         buffer: B,
     ) -> Request<B> {
-        let data = buffer.into_payload();
-        match self.locate(rank, index, data.len() / size_of::<T>()) {
-            Ok((part, offset)) => self.start_copy(part, offset, verb, data, give_back()),
-            Err(error) => Request::failed(error.holding(B::from_payload(data))),
-        }
-    }
-
-    fn start_copy<R>(
-        &self,
-        part: &Part,
-        offset: usize,
-        verb: Verb,
-        mut data: Payload,
-        finish: FinishSend<R>,
-    ) -> Request<R> {
+        let mut data = buffer.into_payload();
+        let (part, offset) = match self.locate(rank, index, data.len() / size_of::<T>()) {
+            Ok(found) => found,
+            Err(error) => return Request::failed(error.holding(B::from_payload(data))),
+        };
         match (&part.copies, verb, &mut data) {
             (_, _, data) if data.is_empty() => {}
             (Route::Cpu(words), Verb::Get, Payload::Owned(into)) => words.read(offset, into),
             (Route::Cpu(words), _, bytes) => words.write(offset, bytes),
             (Route::Engine(path), ..) => {
-                return Request::copy(
-                    &self.group,
-                    self.site(part, *path, offset),
-                    verb,
-                    data,
-                    finish,
-                );
+                let site = self.site(part, *path, offset);
+                return Request::copy(&self.group, site, verb, data, give_back());
             }
         }
-        Request::copied(data, finish)
+        Request::copied(data, give_back())
     }
 }

@@ -28,6 +28,15 @@ pub(super) struct Card {
     pub(super) atomic_nic: Option<String>,
 }
 
+/// How one rank can reach the others' parts.
+#[derive(Serialize, Deserialize)]
+struct Reach {
+    atomics_by_nic: bool,
+    /// Whether it would need frames for some atomics, were they not to go by NIC.
+    atomics_by_frames: bool,
+    copies_by_frames: bool,
+}
+
 impl Group {
     /// Makes a [`Window`], in which this rank has `len` zeroed elements. All ranks call it with the
     /// same `T` and any `len`. It connects to every rank.
@@ -54,6 +63,7 @@ impl Group {
         let words = words.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause))?;
 
         let (id, me) = (words.region().id(), self.rank());
+        let has_words = T::FINGERPRINT == u64::FINGERPRINT;
         let (parts, by_nic, departures) = self.driver().with(|engine| {
             let fabric = engine.transport();
             let part = |rank| {
@@ -62,21 +72,31 @@ impl Group {
             };
             let parts: Box<[_]> = (0..self.size()).map(part).collect();
             let mut pins = Vec::from_iter(pin);
-            let may_use_nic = T::FINGERPRINT == u64::FINGERPRINT
-                && cards.iter().all(|card| card.atomic_nic.is_some());
+            let may_use_nic = has_words && cards.iter().all(|card| card.atomic_nic.is_some());
             let by_nic = may_use_nic.then(|| nic_routes(fabric, me, &parts, &cards, &mut pins));
-            let is_served = parts.iter().any(|part| matches!(part.copies, Route::Engine(_)));
             let mut others: Vec<_> = peers.iter().copied().zip(regions).collect();
             others.remove(me);
-            engine.open_window(words, others, pins, is_served);
+            engine.open_window(words, others, pins);
             (parts, by_nic.flatten(), engine.departures())
         });
         let mut window =
             Window { group: self.clone(), id, parts, departures, element: PhantomData };
 
-        // A NIC's atomics are not atomic with the CPU's, so all ranks use the NIC or none does. This
-        // round also keeps every access back until every part is open.
-        let is_unanimous = !self.all_gather_value(&by_nic.is_some())?.contains(&false);
+        // This round also keeps every access back until every part is open.
+        let reaches = self.all_gather_value(&Reach {
+            atomics_by_nic: by_nic.is_some(),
+            atomics_by_frames: has_words
+                && window.parts.iter().any(|part| part.atomics.is_frames()),
+            copies_by_frames: window.parts.iter().any(|part| part.copies.is_frames()),
+        })?;
+        // A NIC's atomics are not atomic with the CPU's, so all ranks use the NIC or none does.
+        let is_unanimous = reaches.iter().all(|reach| reach.atomics_by_nic);
+        if reaches
+            .iter()
+            .any(|reach| reach.copies_by_frames || reach.atomics_by_frames && !is_unanimous)
+        {
+            self.driver().with(|engine| engine.serve_window(id));
+        }
         for (part, path) in
             window.parts.iter_mut().zip(by_nic.filter(|_| is_unanimous).into_iter().flatten())
         {

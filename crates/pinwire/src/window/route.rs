@@ -31,6 +31,10 @@ impl Route {
         self.kind() == other.kind()
     }
 
+    pub(super) fn is_frames(&self) -> bool {
+        matches!(self, Self::Engine(Path::Frames(_)))
+    }
+
     fn kind(&self) -> &'static str {
         match self {
             Self::Cpu(_) => "cpu",

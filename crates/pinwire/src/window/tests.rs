@@ -65,7 +65,11 @@ fn a_false_length_costs_the_link_and_panics_neither_rank() {
             if world.rank() == 1 {
                 let (words, theirs) = claim(&world, usize::MAX)?;
                 let others = vec![(world.peer(0)?, theirs)];
-                world.driver().with(|engine| engine.open_window(words, others, Vec::new(), true));
+                let id = words.region().id();
+                world.driver().with(|engine| {
+                    engine.open_window(words, others, Vec::new());
+                    engine.serve_window(id);
+                });
                 world.all_gather_value(&false)?;
                 world.to(0).send::<u8>(&[])?;
                 let error = world.from(0).recv_vec::<u8>().unwrap_err();
