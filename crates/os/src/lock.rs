@@ -193,7 +193,7 @@ thread_local! {
 }
 
 /// Keeps this thread, which has taken no lock yet, from becoming any lock's favourite. In return,
-/// no other thread overtakes it while it waits.
+/// threads that come for the mutex while it waits let it go first.
 pub fn decline_favour() {
     if THREAD.get() == 0 {
         THREAD.set(STAND_IN);

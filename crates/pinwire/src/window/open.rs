@@ -29,12 +29,27 @@ pub(super) struct Card {
 }
 
 /// How one rank can reach the others' parts.
-#[derive(Serialize, Deserialize)]
-struct Reach {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Reach {
     atomics_by_nic: bool,
     /// Whether it would need frames for some atomics, were they not to go by NIC.
     atomics_by_frames: bool,
     copies_by_frames: bool,
+}
+
+/// A NIC's atomics are not atomic with the CPU's, so all ranks use the NIC or none does.
+fn atomics_go_by_nic(reaches: &[Reach]) -> bool {
+    reaches.iter().all(|reach| reach.atomics_by_nic)
+}
+
+/// Whether owners must stay awake to serve their parts.
+fn frames_are_used(reaches: &[Reach]) -> bool {
+    let by_nic = atomics_go_by_nic(reaches);
+    reaches.iter().any(|reach| reach.copies_by_frames || reach.atomics_by_frames && !by_nic)
+}
+
+fn has_atomics<T: Plain>() -> bool {
+    T::FINGERPRINT == u64::FINGERPRINT
 }
 
 impl Group {
@@ -47,14 +62,14 @@ impl Group {
         let bytes = len.checked_mul(T::INFO.size).ok_or(io::ErrorKind::OutOfMemory.into());
         let words = bytes.and_then(Words::create);
         let pin = words.as_ref().ok().and_then(|words| self.offer(words, &peers));
-        let has_atomics = pin.as_ref().is_some_and(|pin| pin.has_atomics);
+        let nic_has_atomics = pin.as_ref().is_some_and(|pin| pin.has_atomics);
         let card = Card {
             fingerprint: T::FINGERPRINT.0,
             element: type_name::<T>().into(),
             len,
             region: words.as_ref().map(|words| words.region().id().0).map_err(io::Error::to_string),
             key: pin.as_ref().map(|pin| pin.key),
-            atomic_nic: self.device().filter(|_| has_atomics).map(str::to_owned),
+            atomic_nic: self.device().filter(|_| nic_has_atomics).map(str::to_owned),
         };
         let cards = self
             .all_gather_value(&card)
@@ -63,7 +78,6 @@ impl Group {
         let words = words.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause))?;
 
         let (id, me) = (words.region().id(), self.rank());
-        let has_words = T::FINGERPRINT == u64::FINGERPRINT;
         let (parts, by_nic, departures) = self.driver().with(|engine| {
             let fabric = engine.transport();
             let part = |rank| {
@@ -72,7 +86,8 @@ impl Group {
             };
             let parts: Box<[_]> = (0..self.size()).map(part).collect();
             let mut pins = Vec::from_iter(pin);
-            let may_use_nic = has_words && cards.iter().all(|card| card.atomic_nic.is_some());
+            let may_use_nic =
+                has_atomics::<T>() && cards.iter().all(|card| card.atomic_nic.is_some());
             let by_nic = may_use_nic.then(|| nic_routes(fabric, me, &parts, &cards, &mut pins));
             let mut others: Vec<_> = peers.iter().copied().zip(regions).collect();
             others.remove(me);
@@ -85,21 +100,14 @@ impl Group {
         // This round also keeps every access back until every part is open.
         let reaches = self.all_gather_value(&Reach {
             atomics_by_nic: by_nic.is_some(),
-            atomics_by_frames: has_words
-                && window.parts.iter().any(|part| part.atomics.is_frames()),
+            atomics_by_frames: window.parts.iter().any(|part| part.atomics.is_frames()),
             copies_by_frames: window.parts.iter().any(|part| part.copies.is_frames()),
         })?;
-        // A NIC's atomics are not atomic with the CPU's, so all ranks use the NIC or none does.
-        let is_unanimous = reaches.iter().all(|reach| reach.atomics_by_nic);
-        if reaches
-            .iter()
-            .any(|reach| reach.copies_by_frames || reach.atomics_by_frames && !is_unanimous)
-        {
+        if frames_are_used(&reaches) {
             self.driver().with(|engine| engine.serve_window(id));
         }
-        for (part, path) in
-            window.parts.iter_mut().zip(by_nic.filter(|_| is_unanimous).into_iter().flatten())
-        {
+        let paths = by_nic.filter(|_| atomics_go_by_nic(&reaches)).unwrap_or_default();
+        for (part, path) in window.parts.iter_mut().zip(paths) {
             part.atomics = Route::Engine(path);
         }
         tracing::debug!(rank = me, ?window, "opened a window");
@@ -156,7 +164,9 @@ fn find_part<T: Plain>(
     let (copies, atomics) = match (mapped, card.key) {
         (Some(words), _) => (Route::Cpu(words.clone()), Route::Cpu(words)),
         (None, Some(key)) if fabric.can_access(owner) => {
-            (Route::Engine(Path::Nic(owner, key)), frames)
+            // A flush takes both routes, and should not wait on one that nothing uses.
+            let nic = Route::Engine(Path::Nic(owner, key));
+            (nic.clone(), if has_atomics::<T>() { frames } else { nic })
         }
         (None, _) => (frames.clone(), frames),
     };
@@ -185,4 +195,22 @@ fn nic_routes(
         _ => None,
     };
     parts.iter().zip(cards).map(route).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_served_only_if_some_rank_will_send_frames() {
+        let mapped = Reach::default;
+        let verbs = || Reach { atomics_by_nic: true, atomics_by_frames: true, ..mapped() };
+        let without_loopback = Reach { atomics_by_nic: false, ..verbs() };
+        let tcp = Reach { atomics_by_frames: true, copies_by_frames: true, ..mapped() };
+        assert!(!frames_are_used(&[mapped(), mapped()]));
+        assert!(!frames_are_used(&[verbs(), verbs()]));
+        assert!(frames_are_used(&[verbs(), without_loopback]));
+        assert!(frames_are_used(&[verbs(), mapped()]));
+        assert!(frames_are_used(&[mapped(), tcp]));
+    }
 }

@@ -6,7 +6,7 @@ use pinwire_engine::transport::Transport as _;
 use pinwire_memory::{RegionId, Words};
 
 use super::Window;
-use super::open::Card;
+use super::open::{Card, Reach};
 use crate::{Builder, ErrorKind, Group, Plain, Result, Transport};
 
 fn on_two_ranks(body: impl Fn(Group) -> Result<()> + Send + Sync + 'static) {
@@ -70,7 +70,7 @@ fn a_false_length_costs_the_link_and_panics_neither_rank() {
                     engine.open_window(words, others, Vec::new());
                     engine.serve_window(id);
                 });
-                world.all_gather_value(&false)?;
+                world.all_gather_value(&Reach::default())?;
                 world.to(0).send::<u8>(&[])?;
                 let error = world.from(0).recv_vec::<u8>().unwrap_err();
                 assert!(error.to_string().contains("misused a window"), "{error}");

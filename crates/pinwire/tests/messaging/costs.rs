@@ -146,6 +146,17 @@ mod on_a_device {
                 _ => expect_pattern(&world, 0, 0, job.large()),
             }
             assert_eq!(latest_registration(), registration + 1);
+            // An arena's chunks are part of that pool.
+            if world.rank() == 0 {
+                let (arena, child) = (pinwire::Arena::new(), pinwire::Arena::new());
+                child.alloc(job.large()).unwrap().copy_from_slice(&pattern(0, job.large()));
+                arena.join(child);
+                arena.into_chunks().try_for_each(|chunk| world.to(1).give(chunk)).unwrap();
+            } else {
+                expect_pattern(&world, 0, 0, job.large());
+            }
+            meet(&world);
+            assert_eq!(latest_registration(), registration + 1);
             meet(&world);
         });
     }

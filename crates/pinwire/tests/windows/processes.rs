@@ -16,6 +16,16 @@ fn all_succeed(ranks: &mut [Process]) {
     ranks.iter_mut().for_each(|rank| drop(rank.succeeds()));
 }
 
+/// Returns once all its threads have stopped.
+fn stop(rank: &Process) {
+    let is_stopped = |task: std::io::Result<fs::DirEntry>| {
+        fs::read_to_string(task.unwrap().path().join("status")).unwrap().contains("T (stopped)")
+    };
+    rank.signal(Signal::STOP);
+    let tasks = format!("/proc/{}/task", rank.id());
+    assert!(eventually(|| fs::read_dir(&tasks).unwrap().all(is_stopped)));
+}
+
 /// An emulated NIC is far slower than any other transport.
 fn rounds(transport: Transport) -> u64 {
     if transport == Transport::Verbs { 50 } else { 10_000 }
@@ -116,16 +126,42 @@ pub(crate) fn a_closed_window_gives_its_memory_back(transport: Transport) {
     all_succeed(&mut job(&program, 2, transport));
 }
 
+#[test]
+fn on_tcp_a_get_into_a_slice_waits_until_a_stopped_rank_goes_on_or_dies() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        let window = world.window::<u64>(1)?;
+        window.put(world.rank(), 0, &[41])?;
+        window.sync()?;
+        await_release();
+        if world.rank() == 0 {
+            let mut word = [0];
+            let result = window.get(1, 0, &mut word).map_err(|error| error.kind());
+            println!("{:?}", result.map(|()| word));
+        }
+        _ = window.close();
+        Ok(())
+    });
+    for (signal, outcome) in [(Signal::CONT, "Ok([41])"), (Signal::KILL, "Err(PeerLost)")] {
+        let mut ranks = program.job(2, "PINWIRE_TRANSPORT=tcp PINWIRE_STALL_REPORT=100ms");
+        ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
+        stop(&ranks[1]);
+        ranks.iter_mut().for_each(Process::release);
+        ranks[0].await_output("rank 1's window");
+        ranks[1].signal(signal);
+        assert!(ranks[0].succeeds().contains(outcome), "{}", ranks[0].output());
+    }
+}
+
 #[cfg(feature = "verbs")]
 #[test]
 #[ignore = "needs an RDMA device"]
 fn on_verbs_a_stopped_ranks_window_can_be_used() {
     let program = Program::new(|| {
         let world = pinwire::init()?;
-        let window = world.window::<u64>(2)?;
+        let (window, bytes) = (world.window::<u64>(2)?, world.window::<u8>(1)?);
         window.put(world.rank(), 0, &[41])?;
         window.sync()?;
-        println!("process {}", std::process::id());
         await_release();
         if world.rank() == 0 {
             assert_eq!(window.start_get(1, 0, vec![0]).wait()?, [41]);
@@ -133,19 +169,15 @@ fn on_verbs_a_stopped_ranks_window_can_be_used() {
             window.flush(1)?;
             assert_eq!(window.fetch_add(1, 1, 1)?, 5);
             assert_eq!(window.compare_and_swap(1, 1, 6, 7)?, 6);
+            bytes.put(1, 0, &[5])?;
+            bytes.flush(1)?;
             println!("done");
         }
         window.close()
     });
     let mut ranks = job(&program, 2, Transport::Verbs);
     ranks.iter_mut().for_each(|rank| rank.await_output("ready"));
-    let output = ranks[1].output();
-    let pid = output.lines().find_map(|line| line.strip_prefix("process ")).unwrap();
-    let is_stopped = |task: std::io::Result<fs::DirEntry>| {
-        fs::read_to_string(task.unwrap().path().join("status")).unwrap().contains("T (stopped)")
-    };
-    ranks[1].signal(Signal::STOP);
-    assert!(eventually(|| fs::read_dir(format!("/proc/{pid}/task")).unwrap().all(is_stopped)));
+    stop(&ranks[1]);
     ranks.iter_mut().for_each(Process::release);
     ranks[0].await_output("done");
     ranks[1].signal(Signal::CONT);
