@@ -1,5 +1,7 @@
 //! Copies in memory that two cores take turns to write.
 
+use std::ptr;
+
 use crate::prefetch;
 
 const LINE: usize = 64;
@@ -7,13 +9,13 @@ const LINE: usize = 64;
 /// Copies, and meanwhile takes as many bytes at `wanted` from other cores' caches, for writing.
 ///
 /// A line that is first read and then written otherwise makes two trips between the cores.
-/// `wanted` is only a hint, and may point anywhere.
+/// The address `wanted` is only a hint, and may be anywhere.
 ///
 /// # Panics
 ///
 /// If the lengths differ.
 #[inline]
-pub fn copy_claiming(to: &mut [u8], from: &[u8], wanted: *const u8) {
+pub fn copy_claiming(to: &mut [u8], from: &[u8], wanted: usize) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2.
@@ -24,13 +26,13 @@ pub fn copy_claiming(to: &mut [u8], from: &[u8], wanted: *const u8) {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn with_avx2(to: &mut [u8], from: &[u8], wanted: *const u8) {
+fn with_avx2(to: &mut [u8], from: &[u8], wanted: usize) {
     portably(to, from, wanted);
 }
 
 /// Takes on the instruction set of its caller.
 #[inline(always)]
-fn portably(to: &mut [u8], from: &[u8], wanted: *const u8) {
+fn portably(to: &mut [u8], from: &[u8], wanted: usize) {
     // A store that straddles two lines is slow, so the loop starts on one.
     let head = to.as_ptr().align_offset(LINE).min(to.len());
     let ((to_head, to), (from_head, from)) = (to.split_at_mut(head), from.split_at(head));
@@ -38,7 +40,7 @@ fn portably(to: &mut [u8], from: &[u8], wanted: *const u8) {
     assert_eq!(to.len(), from.len());
     to_head.copy_from_slice(from_head);
     for (index, (to, from)) in to.iter_mut().zip(from).enumerate() {
-        prefetch::for_writing(wanted.wrapping_add(index * LINE));
+        prefetch::for_writing(ptr::without_provenance(wanted.wrapping_add(index * LINE)));
         *to = *from;
     }
     to_tail.copy_from_slice(from_tail);
@@ -53,7 +55,7 @@ mod tests {
         let from: Vec<u8> = (1..=200).collect();
         for (start, len) in (0..LINE).flat_map(|start| (0..=200).map(move |len| (start, len))) {
             let (mut to, mut expected) = ([0; 300], [0; 300]);
-            copy_claiming(&mut to[start..][..len], &from[..len], std::ptr::null());
+            copy_claiming(&mut to[start..][..len], &from[..len], 0);
             expected[start..][..len].copy_from_slice(&from[..len]);
             assert_eq!(to, expected, "{len} bytes at {start}");
         }

@@ -95,7 +95,7 @@ impl<C: Comm> Call<'_, C> {
                 *part = result;
             } else if !self.has_failed() {
                 // The next copy to be handed over is written where this one lies.
-                copy_claiming(part, &result, result.as_ptr().wrapping_add(LEAD));
+                copy_claiming(part, &result, result.as_ptr().addr() + LEAD);
             }
         }
         for farewell in farewells {
@@ -113,7 +113,7 @@ impl<C: Comm> Call<'_, C> {
                 let operand = &mut operand[range.clone()];
                 // Each copy claims the next strip of one guest.
                 let next = if rank == own { &*strip } else { &*operand }.as_ptr_range().end;
-                copy_claiming(operand, strip, next);
+                copy_claiming(operand, strip, next.addr());
             }
         }
     }
