@@ -58,7 +58,7 @@ pub trait MessageTag: TagFilter {}
     message = "a `{Self}` does not carry `{T}`",
     label = "this tag was declared for another type"
 )]
-pub trait Carries<T: ?Sized>: TagFilter {}
+pub trait Carries<T: ?Sized>: TagFilter + sealed::Carries<T> {}
 
 /// What a receive can ask for as its source: a rank or [`Any`].
 pub trait Source: sealed::Source {}
@@ -96,6 +96,13 @@ pub(crate) mod sealed {
             None
         }
     }
+
+    /// Without it, a program could let `Tag<f64>` carry a type of its own.
+    pub(crate) trait Carries<T: ?Sized> {}
+
+    impl<T: ?Sized> Carries<T> for u32 {}
+    impl<T: ?Sized> Carries<T> for super::Any {}
+    impl<T: ?Sized> Carries<T> for super::Tag<T> {}
 
     pub(crate) trait Source {
         fn rank(self) -> Option<usize>;

@@ -185,7 +185,8 @@ impl Listing {
             return;
         };
         let path: Vec<_> = name.segments.iter().map(|part| part.ident.to_string()).collect();
-        let is_unnameable = path[0] == "sealed" || path[0].starts_with("Raw");
+        let is_unnameable =
+            ["sealed", "Pending"].contains(&&*path[0]) || path[0].starts_with("Raw");
         let owner = owner.or(path.last().filter(|name| self.traits.contains(*name)));
         if let (false, Some(owner)) = (is_unnameable, owner) {
             let types = items.iter().filter(|member| matches!(member, ImplItem::Type(_)));

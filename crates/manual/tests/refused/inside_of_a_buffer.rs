@@ -1,4 +1,5 @@
 fn open(buffer: impl pinwire::BufferMut) {
+    //~ E0624
     buffer.into_span();
 }
 

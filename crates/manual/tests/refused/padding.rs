@@ -2,15 +2,18 @@
 #[repr(C)]
 struct Gap {
     flag: u8,
+    //~ `Gap` cannot be Plain: it has padding before field `value`
     value: u64,
 }
 
 #[derive(Clone, Copy, pinwire::Plain)]
 #[repr(C)]
+//~ `Tail` cannot be Plain: it has padding after its last field
 struct Tail(u64, u8);
 
 #[derive(Clone, Copy, pinwire::Plain)]
 #[repr(C, align(64))]
+//~ `Aligned` cannot be Plain: it has padding after its last field
 struct Aligned(u64);
 
 fn main() {}

@@ -2,6 +2,7 @@
 #[repr(C)]
 struct Pair<A, B> {
     a: A,
+    //~ `Pair` cannot be Plain: it has padding before field `b`
     b: B,
 }
 

@@ -1,5 +1,6 @@
 #[derive(Clone, Copy, pinwire::Plain)]
 #[repr(C)]
+//~ `Marker` cannot be Plain: its size is zero
 struct Marker<T>(std::marker::PhantomData<T>);
 
 fn main() {
