@@ -11,3 +11,5 @@ mod harness;
 mod outside;
 mod run;
 mod soft_roce;
+#[cfg(not(feature = "verbs"))]
+mod without_rdma;
