@@ -10,8 +10,9 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     container:
-      # Debian 12 with Rust. The tests make namespaces, which needs the privilege.
-      image: rust:bookworm
+      # Debian 12, with one version of Rust because each brings new lints.
+      image: rust:1.95-bookworm
+      # The tests make namespaces.
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
