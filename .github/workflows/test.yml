@@ -17,3 +17,20 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: scripts/test
+
+  # The oldest Rust that Cargo.toml allows. Without `verbs`, it needs no packages.
+  oldest-rust:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    container: rust:1.89-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo check --workspace --locked --all-targets
+
+  package:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo package --workspace --locked

@@ -2,6 +2,8 @@
 //!
 //! Dropping a queue destroys it, after which the device no longer touches what was posted to it.
 
+#![allow(unreachable_pub, reason = "Rust 1.89 overlooks the bounds of associated types")]
+
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};

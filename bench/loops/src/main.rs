@@ -4,7 +4,7 @@
 
 #![forbid(unsafe_code)]
 
-#[path = "../../../crates/pinwire/examples/jacobi.rs"]
+// A link to the example, which `cargo package` follows.
 #[expect(dead_code, reason = "only its solver is timed")]
 mod jacobi;
 mod work;

@@ -116,7 +116,8 @@ impl<C: Comm> Call<'_, C> {
     /// Fails the call unless the lengths that peers stated are possible, and says whether to go on.
     pub(super) fn believes(&mut self, are_possible: bool) -> bool {
         if !are_possible && !self.has_failed() {
-            let text = format_args!("a faulty peer told rank {} an impossible length", self.rank());
+            let me = self.rank();
+            let text = format_args!("a faulty peer told rank {me} an impossible length");
             self.fail(Failure::Local(Error::new(ErrorKind::PeerFailed, text)));
         }
         !self.has_failed()
