@@ -6,7 +6,7 @@ use std::task::Waker;
 use pinwire_memory::{Payload, RegionId};
 
 use super::serve::Duty;
-use super::{Access, AccessId, Verb, WindowKey};
+use super::{Access, AccessId, Remote, Verb, WindowKey};
 use crate::engine::Core;
 use crate::transport::Transport;
 use crate::{Departure, Engine, Fault, PeerId};
@@ -46,6 +46,47 @@ pub(crate) struct Pending {
     is_loan: bool,
     /// Nobody will finish it, so it is removed when it ends.
     is_abandoned: bool,
+    /// Its window was released before it ended, and stays open for it.
+    holds_window: bool,
+}
+
+impl Remote {
+    /// An entry with no data, result or waker.
+    #[inline(always)]
+    fn new_access(&mut self, site: Site, verb: Verb, is_loan: bool) -> AccessId {
+        let id = self.spare.take().unwrap_or_else(|| self.add_entry(site, verb));
+        let pending = &mut self.accesses[id.0];
+        (pending.site, pending.verb, pending.is_loan) = (site, verb, is_loan);
+        (pending.carried, pending.holds_window) = (0, false);
+        id
+    }
+
+    fn add_entry(&mut self, site: Site, verb: Verb) -> AccessId {
+        AccessId(self.accesses.insert(Pending {
+            site,
+            verb,
+            data: Payload::default(),
+            carried: 0,
+            result: None,
+            waker: None,
+            is_loan: false,
+            is_abandoned: false,
+            holds_window: false,
+        }))
+    }
+
+    /// Has each unfinished access through `window` hold it open, and counts them.
+    pub(super) fn leave_to_accesses(&mut self, window: RegionId) -> usize {
+        let mut count = 0;
+        for (key, pending) in &mut self.accesses {
+            let is_unfinished = pending.result.is_none() && self.spare != Some(AccessId(key));
+            if is_unfinished && pending.site.window == window {
+                pending.holds_window = true;
+                count += 1;
+            }
+        }
+        count
+    }
 }
 
 impl<T: Transport> Engine<T> {
@@ -53,19 +94,20 @@ impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub fn start_access(&mut self, site: Site, verb: Verb, data: Payload) -> AccessId {
         let core = &mut self.core;
-        let (result, waker, is_loan) = (None, None, data.is_loan());
-        let pending =
-            Pending { site, verb, data, carried: 0, result, waker, is_loan, is_abandoned: false };
-        let id = AccessId(core.remote.accesses.insert(pending));
+        let id = core.remote.new_access(site, verb, data.is_loan());
         core.unfinished += 1;
-        core.hold_window(site.window);
         match (core.reach(site.owner), site.path) {
-            (Err(fault), _) => core.end_access(id, Err(fault)),
-            (Ok(_), Path::Frames(window)) => core.assign(site.owner, Duty::Request(window, id)),
+            (Err(fault), _) => {
+                core.remote.accesses[id.0].data = data;
+                core.end_access(id, Err(fault));
+            }
+            (Ok(_), Path::Frames(window)) => {
+                core.remote.accesses[id.0].data = data;
+                core.assign(site.owner, Duty::Request(window, id));
+            }
             (Ok(owner), Path::Nic(link, key)) => {
                 owner.dealings.at_nic += 1;
                 core.reads += 1;
-                let data = mem::take(&mut core.remote.accesses[id.0].data);
                 let access = Access { id, verb, key, offset: site.offset, data };
                 if let Err(refused) = self.transport.access(link, access) {
                     core.back_from_nic(refused, None);
@@ -79,8 +121,14 @@ impl<T: Transport> Engine<T> {
     /// The data, and an atomic's old value or a fault, if the access has ended. Its id is then spent.
     #[inline(always)]
     pub fn finish_access(&mut self, id: AccessId) -> Option<(Payload, Result<u64, Fault>)> {
-        let result = self.core.remote.accesses[id.0].result.take()?;
-        Some((self.core.remote.accesses.remove(id.0).data, result))
+        let remote = &mut self.core.remote;
+        let pending = &mut remote.accesses[id.0];
+        let result = pending.result.take()?;
+        let data = mem::take(&mut pending.data);
+        if let Some(older) = remote.spare.replace(id) {
+            remote.accesses.remove(older.0);
+        }
+        Some((data, result))
     }
 
     /// Lets an access go on with nobody to finish it, and spends its id. While it has a loan,
@@ -105,7 +153,8 @@ impl Core {
     #[inline(always)]
     pub(crate) fn back_from_nic(&mut self, access: Access, outcome: Option<u64>) {
         let pending = &mut self.remote.accesses[access.id.0];
-        pending.data = access.data;
+        // It is empty, and dropping it would be a call.
+        mem::forget(mem::replace(&mut pending.data, access.data));
         let id = pending.site.owner;
         let owner = self.peers.entry(id);
         // A link that closed has forgotten its count.
@@ -125,13 +174,16 @@ impl Core {
     #[inline(always)]
     pub(super) fn end_access(&mut self, id: AccessId, result: Result<u64, Fault>) {
         let pending = &mut self.remote.accesses[id.0];
-        let (window, waker) = (pending.site.window, pending.waker.take());
+        let held = pending.holds_window.then_some(pending.site.window);
+        let waker = pending.waker.take();
         pending.result = Some(result);
         if pending.is_abandoned {
             self.remote.accesses.remove(id.0);
         }
         self.note_end(waker);
-        self.let_go_of_window(window);
+        if let Some(window) = held {
+            self.let_go_of_window(window);
+        }
     }
 
     /// Fails the accesses that wait for a peer that has gone, and stops keeping windows for it.

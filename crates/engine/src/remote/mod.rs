@@ -109,6 +109,8 @@ impl fmt::Debug for Pinned {
 pub(crate) struct Remote {
     windows: FxHashMap<RegionId, Window>,
     pub(crate) accesses: Slab<Pending>,
+    /// A spent entry, kept because refilling one is quicker than moving one in and out.
+    spare: Option<AccessId>,
     /// Where a window's bytes are copied on their way out, since no slice of a window may exist.
     scratch: Vec<u8>,
 }

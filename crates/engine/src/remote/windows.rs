@@ -21,7 +21,7 @@ pub(super) struct Window {
     others: Vec<(PeerId, RegionId)>,
     /// Those that have neither released this part nor gone.
     users: FxHashSet<PeerId>,
-    /// This rank's handle, and its unfinished accesses.
+    /// This rank's handle, and then the accesses that outlive it.
     holds: usize,
     is_served: bool,
     _pins: Vec<Pinned>,
@@ -51,6 +51,10 @@ impl<T: Transport> Engine<T> {
 
     /// Says, once, that this rank will start no more accesses to any part of the window.
     pub fn release_window(&mut self, window: RegionId) {
+        let unfinished = self.core.remote.leave_to_accesses(window);
+        if let Some(window) = self.core.remote.windows.get_mut(&window) {
+            window.holds += unfinished;
+        }
         self.core.let_go_of_window(window);
         self.pump();
     }
@@ -80,29 +84,15 @@ impl Core {
         (window.users.contains(&peer) && window.words.holds(offset, len)).then_some(&window.words)
     }
 
-    #[inline(always)]
-    pub(super) fn hold_window(&mut self, id: RegionId) {
-        if let Some(window) = self.remote.windows.get_mut(&id) {
-            window.holds += 1;
-        }
-    }
-
-    #[inline(always)]
     pub(super) fn let_go_of_window(&mut self, id: RegionId) {
         let Some(window) = self.remote.windows.get_mut(&id) else { return };
         window.holds -= 1;
         if window.holds == 0 {
-            let others = mem::take(&mut window.others);
-            self.announce_release(id, others);
+            for (peer, theirs) in mem::take(&mut window.others) {
+                self.assign(peer, Duty::Release(theirs, Some(id)));
+            }
+            self.take_release(self.config.me, id);
         }
-    }
-
-    #[cold]
-    fn announce_release(&mut self, id: RegionId, others: Vec<(PeerId, RegionId)>) {
-        for (peer, theirs) in others {
-            self.assign(peer, Duty::Release(theirs, Some(id)));
-        }
-        self.take_release(self.config.me, id);
     }
 
     /// Says whether the window was open for `peer`.

@@ -1,7 +1,6 @@
 //! Requests for access to a window.
 
 use std::convert::identity;
-use std::mem;
 
 use pinwire_engine::remote::{Atomic, Site, Verb};
 use pinwire_engine::{Op, Patience, Step};
@@ -11,20 +10,20 @@ use super::{Finish, FinishSend, Flight, Request, State};
 use crate::{Group, Result};
 
 impl Group {
-    /// Makes an access, waits for it, and returns an atomic's old value.
+    /// Makes an access, waits for it, and returns an atomic's old value. `data` is a loan, or empty.
     ///
     /// One that ends promptly does so in one hold of the lock, so the helper thread never finds it
     /// unfinished and sleeps on. Only a slow one becomes a request.
-    pub(crate) fn access(&self, site: Site, verb: Verb, mut data: Payload) -> Result<u64> {
-        let (mut started, mut patience) = (None, Patience::new(None));
+    pub(crate) fn access(&self, site: Site, verb: Verb, data: Payload) -> Result<u64> {
+        let (mut data, mut started, mut patience) = (Some(data), None, Patience::new(None));
         let ended = self.driver().wait_briefly(&mut patience, |engine| {
-            let start = || engine.start_access(site, verb, mem::take(&mut data));
+            let start = || engine.start_access(site, verb, data.take().unwrap_or_default());
             let id = *started.get_or_insert_with(start);
             let moved = engine.has_ended(Op::Access(id)) || engine.poll_until(Some(Op::Access(id)));
-            engine.finish_access(id).map_or(Step::Pending(moved), Step::Ready)
+            engine.finish_access(id).map_or(Step::Pending(moved), |(_, old)| Step::Ready(old))
         });
         match ended {
-            Some((_, old)) => old.map_err(|fault| self.explain(fault)),
+            Some(old) => old.map_err(|fault| self.explain(fault)),
             None => self.await_access(started.map(Op::Access), patience),
         }
     }
