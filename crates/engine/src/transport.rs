@@ -8,7 +8,7 @@ use std::io;
 
 use pinwire_memory::{Payload, RegionId, Span, Words};
 
-use crate::remote::{Access, Pinned};
+use crate::remote::{Access, Pinned, WindowKey};
 
 /// Names a process for as long as this one runs. Ids are small, dense and never reused, so they
 /// can index a table.
@@ -177,6 +177,12 @@ pub trait Transport {
     /// follows. An access that has ended takes effect before whatever the link carries next.
     fn access(&mut self, _peer: PeerId, access: Access) -> Result<(), Access> {
         Err(access)
+    }
+
+    /// Makes a short get, and says whether it ended within microseconds. If not, it may still be on
+    /// its way, with `into` left alone: keep the key valid until a later access to `peer` has ended.
+    fn get_briefly(&mut self, _peer: PeerId, _: WindowKey, _offset: usize, _: &mut [u8]) -> bool {
+        false
     }
 }
 

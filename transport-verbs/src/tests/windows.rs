@@ -1,5 +1,7 @@
 //! What this transport promises of windows, on the model and on real devices alike.
 
+use std::mem;
+
 use pinwire_engine::remote::{Access, AccessId, Atomic, Verb, WindowKey};
 use pinwire_engine::transport::{PeerId, Transport};
 use pinwire_memory::{Payload, Pool, Span, Words};
@@ -7,6 +9,7 @@ use pinwire_memory::{Payload, Pool, Span, Words};
 use super::node::{Node, PEER, pooled};
 use crate::Rdma;
 use crate::device::Device;
+use crate::wire::PAYLOAD;
 
 impl<D: Device> Node<D> {
     fn start(&mut self, peer: PeerId, verb: Verb, key: WindowKey, offset: usize, data: Payload) {
@@ -63,6 +66,28 @@ pub(super) fn a_small_access_is_one_work_request_and_any_number_may_wait<D: Devi
     let counters = near.transport.counters();
     assert_eq!((counters.work_requests, counters.registrations), (600, 0));
     near.rally(PEER, &mut owner, 1);
+}
+
+pub(super) fn a_brief_get_is_right_or_leaves_everything_for_a_poll<D: Device>(
+    open: impl Fn() -> Rdma<D>,
+) {
+    let ([mut near, mut owner], words) = (Node::pair(open(), open()), Words::create(9000).unwrap());
+    let (pin, mut into) = (owner.transport.pin_window(&words).unwrap(), [0; 5]);
+    words.write(3, b"brief");
+    near.rally(PEER, &mut owner, 0);
+    for unfit in [0, PAYLOAD + 1] {
+        assert!(!near.transport.get_briefly(PEER, pin.key, 0, &mut vec![0; unfit]));
+    }
+    // More rounds than there are chunks, so that a miss which kept one would show.
+    for number in 1..600 {
+        owner.wait(|node| node.offer(PEER, number, 8));
+        near.transport.get_briefly(PEER, pin.key, 0, &mut [0; 8]);
+        near.wait(|node| node.log.numbers(PEER).last() == Some(&number));
+        near.wait(|node| node.transport.get_briefly(PEER, pin.key, 3, &mut into));
+        assert_eq!(mem::take(&mut into), *b"brief");
+    }
+    assert!(!near.transport.get_briefly(PEER, pin.key, 1 << 20, &mut into) && into == [0; 5]);
+    assert!(near.ending().is_some_and(|cause| cause.contains("refused an access")));
 }
 
 pub(super) fn atomics_by_loopback_and_from_afar_meet_in_one_word<D: Device>(

@@ -102,6 +102,20 @@ impl<D: Device> Rdma<D> {
         true
     }
 
+    /// Takes the next completion if it is the success of this request, which only frees a chunk.
+    #[inline(always)]
+    pub(super) fn take_success(&mut self, peer: PeerId, sequence: u64) -> Option<()> {
+        let (done, link) = (&self.batch.entries[self.batch.next], self.links.open(peer)?);
+        let is_it = done.status == Completion::SUCCESS
+            && done.id == Posted::Send(sequence).id()
+            && done.queue == link.pair.qp.number();
+        is_it.then(|| {
+            self.batch.next += 1;
+            self.counters.send_completions += 1;
+            link.outbox.complete(sequence, &mut self.chunks);
+        })
+    }
+
     /// Reports new links, and then whatever reached them before they were attached.
     #[cold]
     pub(super) fn announce(&mut self, sink: &mut impl Sink) {

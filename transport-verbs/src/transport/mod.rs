@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use pinwire_engine::remote::{Access, Pinned};
+use pinwire_engine::remote::{Access, Pinned, WindowKey};
 use pinwire_engine::transport::{
     Header, Limits, PeerId, ReadId, RemoteKey, Sink, StreamId, Transport, Urgency,
 };
@@ -290,5 +290,10 @@ impl<D: Device> Transport for Rdma<D> {
     #[inline(always)]
     fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
         self.start_access(peer, access)
+    }
+
+    #[inline(always)]
+    fn get_briefly(&mut self, peer: PeerId, key: WindowKey, at: usize, into: &mut [u8]) -> bool {
+        self.read_and_await(peer, key, at, into).is_some()
     }
 }

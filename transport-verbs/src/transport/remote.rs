@@ -1,9 +1,9 @@
 //! Windows: their registrations, the loopback link, and the start of each access.
 
-use std::mem;
 use std::os::unix::net::UnixDatagram;
+use std::{mem, slice};
 
-use pinwire_engine::remote::{Access, Pinned, Verb};
+use pinwire_engine::remote::{Access, Pinned, Verb, WindowKey};
 use pinwire_engine::transport::PeerId;
 use pinwire_memory::{Payload, Words};
 
@@ -13,6 +13,9 @@ use crate::device::{self, Device};
 use crate::error::Error;
 use crate::regions;
 use crate::wire::PAYLOAD;
+
+/// Some tens of microseconds, which is several times what a NIC needs for a read.
+const BRIEF_POLLS: u32 = 1024;
 
 impl<D: Device> Rdma<D> {
     pub(super) fn register_window(&mut self, words: &Words) -> Option<Pinned> {
@@ -62,6 +65,29 @@ impl<D: Device> Rdma<D> {
         link.accesses.queue(access, keys.map(|keys| keys.local));
         self.post_accesses(peer);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn read_and_await(
+        &mut self,
+        peer: PeerId,
+        [base, key]: WindowKey,
+        offset: usize,
+        into: &mut [u8],
+    ) -> Option<()> {
+        let link = self.links.open(peer).filter(|link| !link.accesses.is_waiting())?;
+        let from = (base.wrapping_add(offset as u64), key as u32);
+        let posted =
+            link.outbox.read_to_chunk(&link.pair.qp, &mut self.chunks, from, into.len())?;
+        let (sequence, chunk) = posted.map_err(|cause| self.fail(peer, cause)).ok()?;
+        (0..BRIEF_POLLS).find(|_| self.has_completions())?;
+        self.take_success(peer, sequence)?;
+        // SAFETY: the device has let go of the chunk, which holds this many bytes. It is free again,
+        // but nothing can take it while `self` is borrowed.
+        into.copy_from_slice(unsafe {
+            slice::from_raw_parts(self.chunks.slots.start(chunk), into.len())
+        });
+        Some(())
     }
 
     /// Goes on with the accesses that waited, since slots or chunks may have come free.

@@ -27,6 +27,7 @@ use self::alarm::Alarms;
 use self::helper::Nap;
 use self::sleep::Sleeper;
 pub use self::wait::{Patience, Step};
+use crate::remote::Site;
 use crate::transport::{Transport, Urgency};
 use crate::{Address, Arrived, Departure, Engine, Fault, Filter, PeerId};
 
@@ -149,6 +150,12 @@ impl<T: Transport> Driver<T> {
         into: &mut [u8],
     ) -> Option<Arrived> {
         self.0.lock().engine.receive_ready(filter, element, into, self.0.policy.spin != Spin::Never)
+    }
+
+    /// See [`Engine::get_direct`].
+    #[inline(always)]
+    pub fn get_direct(&self, site: &Site, into: &mut [u8]) -> bool {
+        self.0.policy.spin != Spin::Never && self.0.lock().engine.get_direct(site, into)
     }
 
     /// Lets `action` attach links, and has the engine take them up.

@@ -11,6 +11,9 @@ use crate::engine::Core;
 use crate::transport::Transport;
 use crate::{Departure, Engine, Fault, PeerId};
 
+/// A direct get polls for nothing else, so one in this many takes the long way.
+const GETS_A_ROUND: u8 = 32;
+
 /// Where an access goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
@@ -116,6 +119,26 @@ impl<T: Transport> Engine<T> {
         }
         self.pump();
         id
+    }
+
+    /// Tries a get of which the engine keeps no record. If this returns `false`, start the same get
+    /// as an access, and keep the window until that has started.
+    #[inline(always)]
+    pub fn get_direct(&mut self, site: &Site, into: &mut [u8]) -> bool {
+        let (Path::Nic(link, key), remote) = (site.path, &mut self.core.remote) else {
+            return false;
+        };
+        remote.gets = remote.gets.wrapping_add(1);
+        if remote.gets.is_multiple_of(GETS_A_ROUND) {
+            remote.has_missed = false;
+            return false;
+        }
+        // A miss costs a second read, so the rest of its round does not try.
+        let is_done = !remote.has_missed
+            && self.core.reach(site.owner).is_ok()
+            && self.transport.get_briefly(link, key, site.offset, into);
+        self.core.remote.has_missed = !is_done;
+        is_done
     }
 
     /// The data, and an atomic's old value or a fault, if the access has ended. Its id is then spent.

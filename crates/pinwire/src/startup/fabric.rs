@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use pinwire_bootstrap::Line;
 use pinwire_engine::PeerId;
-use pinwire_engine::remote::{Access, Pinned};
+use pinwire_engine::remote::{Access, Pinned, WindowKey};
 use pinwire_engine::transport::{
     self, Header, ReadId, Refused, RemoteKey, Sink, StreamId, Urgency,
 };
@@ -273,5 +273,10 @@ impl transport::Transport for Fabric {
             Some(verbs) => verbs.access(peer, access),
             None => Err(access),
         }
+    }
+
+    #[inline(always)]
+    fn get_briefly(&mut self, peer: PeerId, key: WindowKey, at: usize, into: &mut [u8]) -> bool {
+        self.verbs.as_mut().is_some_and(|verbs| verbs.get_briefly(peer, key, at, into))
     }
 }

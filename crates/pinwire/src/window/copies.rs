@@ -18,8 +18,10 @@ impl<T: Plain> Window<T> {
             Route::Engine(_) if size_of_val(into) == 0 => {}
             Route::Engine(path) => {
                 let site = self.site(part, *path, offset);
-                let get = |span| self.group.access(site, Verb::Get, Payload::Owned(span));
-                lend_mut(bytes_of_mut(into), get)?;
+                if !self.group.driver().get_direct(&site, bytes_of_mut(into)) {
+                    let get = |span| self.group.access(site, Verb::Get, Payload::Owned(span));
+                    lend_mut(bytes_of_mut(into), get)?;
+                }
             }
         }
         Ok(())
