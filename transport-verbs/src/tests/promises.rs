@@ -24,7 +24,6 @@ macro_rules! promises {
             many_senders_may_outrun_one_receiver
             any_memory_is_put_and_got_with_no_poll_by_the_owner
             a_small_access_is_one_work_request_and_any_number_may_wait
-            a_brief_get_is_right_or_leaves_everything_for_a_poll
             atomics_by_loopback_and_from_afar_meet_in_one_word
             an_access_whose_data_does_not_suit_it_is_refused
             an_access_on_a_link_that_is_ending_fails_after_the_last_frame

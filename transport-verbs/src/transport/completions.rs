@@ -18,11 +18,18 @@ pub(super) struct Batch {
     len: usize,
 }
 
+impl Batch {
+    #[inline]
+    pub(super) fn is_finished(&self) -> bool {
+        self.next >= self.len
+    }
+}
+
 impl<D: Device> Rdma<D> {
     /// Polls the device, unless the last batch is unfinished.
     #[inline]
     pub(super) fn has_completions(&mut self) -> bool {
-        if self.batch.next < self.batch.len {
+        if !self.batch.is_finished() {
             return true;
         }
         match self.resources.cq.poll(&mut self.batch.entries) {
@@ -40,7 +47,7 @@ impl<D: Device> Rdma<D> {
 
     #[inline]
     pub(super) fn take_completions(&mut self, sink: &mut impl Sink) {
-        while self.batch.next < self.batch.len {
+        while !self.batch.is_finished() {
             let completion = self.batch.entries[self.batch.next];
             self.batch.next += 1;
             match Posted::from_id(completion.id) {

@@ -75,7 +75,8 @@ impl<D: Device> Rdma<D> {
         offset: usize,
         into: &mut [u8],
     ) -> Option<()> {
-        let link = self.links.open(peer).filter(|link| !link.accesses.is_waiting())?;
+        let is_next = |link: &&mut Link<D>| self.batch.is_finished() && !link.accesses.is_waiting();
+        let link = self.links.open(peer).filter(is_next)?;
         let from = (base.wrapping_add(offset as u64), key as u32);
         let posted =
             link.outbox.read_to_chunk(&link.pair.qp, &mut self.chunks, from, into.len())?;

@@ -133,7 +133,7 @@ impl<T: Transport> Engine<T> {
             remote.has_missed = false;
             return false;
         }
-        // A miss costs a second read, so the rest of its round does not try.
+        // A miss may cost a second read, so the rest of its round does not try.
         let is_done = !remote.has_missed
             && self.core.reach(site.owner).is_ok()
             && self.transport.get_briefly(link, key, site.offset, into);

@@ -111,7 +111,7 @@ pub(crate) struct Remote {
     pub(crate) accesses: Slab<Pending>,
     /// A spent entry, kept because refilling one is quicker than moving one in and out.
     spare: Option<AccessId>,
-    /// Counts the gets that could have been direct, and notes whether one of this round was too slow.
+    /// Counts the gets that could have been direct, and notes whether one of this round was not.
     gets: u8,
     has_missed: bool,
     /// Where a window's bytes are copied on their way out, since no slice of a window may exist.
