@@ -5,7 +5,7 @@
 # shellcheck disable=SC2034 # The scripts that source this file use it.
 readonly verbs_packages=(
     build-essential clang cmake ibverbs-providers libclang-dev libibverbs-dev libnl-3-dev
-    libnl-route-3-dev pkg-config
+    libnl-route-3-dev pkg-config python3
 )
 
 # What `pinwire soft-roce` boots guests with. Any busybox will do, and Debian's two conflict.
