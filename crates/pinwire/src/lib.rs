@@ -20,7 +20,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `verbs` | RDMA. It needs cmake, libclang and the libibverbs and libnl headers to build. |
+//! | `verbs` | RDMA. It needs cmake, Python, libclang and the libibverbs and libnl headers to build. |
 //! | `half` | `f16` and `bf16` as [`Plain`] types that can be reduced |
 //! | `num-complex` | `Complex<T>`, likewise |
 
