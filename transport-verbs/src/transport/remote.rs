@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::regions;
 use crate::wire::PAYLOAD;
 
-/// Some tens of microseconds, which is several times what a NIC needs for a read.
+/// Bounds how long a get holds the engine's lock. It has been tried only on soft-RoCE.
 const BRIEF_POLLS: u32 = 1024;
 
 impl<D: Device> Rdma<D> {

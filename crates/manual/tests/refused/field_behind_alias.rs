@@ -3,7 +3,7 @@ type Flag = bool;
 #[derive(Clone, Copy, pinwire::Plain)]
 #[repr(C)]
 struct Switch {
-    //~ cannot hold `bool`, which is neither `Plain` nor `bytemuck::Pod`
+    //~ a Plain type cannot hold `bool`, which is neither `Plain` nor `bytemuck::Pod`: cannot travel as its bytes
     on: Flag,
 }
 

@@ -2,7 +2,7 @@
 #[repr(C)]
 struct Pair<A, B> {
     a: A,
-    //~ `Pair` cannot be Plain: it has padding before field `b`
+    //~ `Pair` cannot be Plain: it has padding before field `b`; reorder the fields, or fill the gap with one
     b: B,
 }
 

@@ -1,11 +1,11 @@
 #[derive(Clone, Copy, pinwire::Plain)]
 #[repr(C)]
 struct Addresses {
-    //~ cannot hold a pointer or a reference
+    //~ a Plain type cannot hold a pointer or a reference: an address means nothing to another rank; use an index
     raw: *const u8,
-    //~ cannot hold a pointer or a reference
+    //~ a Plain type cannot hold a pointer or a reference: an address means nothing to another rank; use an index
     borrowed: &'static u8,
-    //~ cannot hold a pointer or a reference
+    //~ a Plain type cannot hold a pointer or a reference: an address means nothing to another rank; use an index
     call: fn(),
 }
 

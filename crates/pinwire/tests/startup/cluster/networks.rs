@@ -182,8 +182,7 @@ fn every_rank_of_a_host_that_falls_silent_is_reported() {
         shell("ip link set port0 nomaster");
         let cut = Instant::now();
         ranks[0].await_output("was silent");
-        // Sooner than the default would allow.
-        assert!(cut.elapsed() < Duration::from_secs(9), "it took {:?}", cut.elapsed());
+        assert!(cut.elapsed() < Duration::from_secs(5), "it took {:?}", cut.elapsed());
         assert_eq!(ranks[0].succeeds().matches("was silent").count(), 7);
     });
 }
