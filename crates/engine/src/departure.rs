@@ -148,6 +148,25 @@ impl<T: Transport> Engine<T> {
         self.pump();
     }
 
+    /// Has the link to `id` end with no goodbye when it is left, so that the peer sees a failure.
+    /// What has begun to leave still arrives, and the other sends fail.
+    pub fn desert(&mut self, id: PeerId) {
+        let Some(peer) = self.core.peers.get_mut(id) else { return };
+        peer.is_deserted = true;
+        for send in mem::take(&mut peer.backlog) {
+            self.core.end_send(send, Err(Fault::Closed));
+        }
+        self.core.list_output(id);
+    }
+
+    /// Deserts every peer, and leaves.
+    pub fn fail(&mut self) {
+        for id in self.core.peers.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.desert(id);
+        }
+        self.leave();
+    }
+
     /// Cuts every link with no goodbye, so that peers see a failure, and fails every send.
     pub fn abort(&mut self) {
         let peers = self.core.peers.iter().map(|(id, peer)| (id, peer.has_link()));

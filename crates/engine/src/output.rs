@@ -19,7 +19,7 @@ pub(crate) const STREAM_TURN: usize = 1 << 20;
 impl Core {
     pub(crate) fn tell(&mut self, id: PeerId, control: Control) {
         let peer = self.peers.entry(id);
-        if matches!(peer.link, Link::Open(_)) {
+        if matches!(peer.link, Link::Open(_)) && !peer.is_deserted {
             peer.control.push_back(control);
             self.list_output(id);
         }
@@ -228,13 +228,15 @@ impl<T: Transport> Engine<T> {
     /// Says goodbye behind the last envelope, and closes the link behind the last payload.
     fn take_leave(&mut self, id: PeerId, moved: &mut bool) -> bool {
         let peer = self.core.peers.entry(id);
-        if peer.backlog.is_empty() && !peer.dealings.is_busy() && !peer.was_told_goodbye {
+        let owes_goodbye = !peer.was_told_goodbye && !peer.is_deserted;
+        if peer.backlog.is_empty() && !peer.dealings.is_busy() && owes_goodbye {
             if !self.transport.send(id, &wire::control(Control::Goodbye), &[], Urgency::Now) {
                 return false;
             }
             (peer.was_told_goodbye, *moved) = (true, true);
         }
-        if !peer.has_sends() {
+        // The streams have left by now, and a deserted peer gets no more than those.
+        if !peer.has_sends() || peer.is_deserted {
             peer.link = Link::Ending;
             self.transport.close(id);
             *moved = true;

@@ -65,6 +65,8 @@ pub(crate) struct Peer {
     /// Whether it is in the list of peers with output.
     pub(crate) is_listed: bool,
     pub(crate) was_told_goodbye: bool,
+    /// Whether this engine has failed it, and says nothing more that could pass for a goodbye.
+    pub(crate) is_deserted: bool,
 
     pub(crate) allowance: Allowance,
     pub(crate) control: VecDeque<Control>,
