@@ -4,6 +4,9 @@
 //! to reach the other core. The thread that first takes the lock many times running becomes its
 //! favourite, and from then on enters by a plain store and load. Any other thread takes a mutex,
 //! withdraws the favour, and has the kernel make the fence that the favourite left out.
+//!
+//! A forked child must not enter a lock that it inherits. Its one thread loses all favour at the fork,
+//! so only the way by the mutex needs to check.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
@@ -14,6 +17,9 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
+
+use crate::barrier;
+use crate::fork::Origin;
 
 /// About as many uses of the mutex as one withdrawal costs.
 const STREAK_FOR_FAVOUR: u32 = 256;
@@ -31,6 +37,7 @@ pub struct BiasedLock<T> {
     contenders: AtomicUsize,
     /// How many threads that have declined the favour are waiting for the mutex.
     stand_ins: AtomicUsize,
+    origin: Origin,
     record: Mutex<Record>,
     value: UnsafeCell<T>,
 }
@@ -64,21 +71,35 @@ impl<T> BiasedLock<T> {
             is_inside: AtomicBool::new(false),
             contenders: AtomicUsize::new(0),
             stand_ins: AtomicUsize::new(0),
+            origin: Origin::here_regardless(),
             record: Mutex::new(Record { favourite: None, may_favour, last: NOBODY, streak: 0 }),
             value: UnsafeCell::new(value),
         }
     }
 
     /// Waits for the lock.
+    ///
+    /// # Panics
+    ///
+    /// In a forked child that inherited the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         if self.enter_as_favourite() { self.guard(None) } else { self.lock_by_mutex() }
     }
 
+    /// As [`BiasedLock::lock`], at the same cost, but `None` where that would panic.
+    #[inline]
+    pub fn lock_unless_inherited(&self) -> Option<Guard<'_, T>> {
+        match self.enter_as_favourite() {
+            true => Some(self.guard(None)),
+            false => (!self.origin.is_elsewhere()).then(|| self.lock_by_mutex()),
+        }
+    }
+
     /// As [`BiasedLock::lock`], unless the lock is seen to be held.
     pub fn lock_if_free(&self) -> Option<Guard<'_, T>> {
         // Relaxed: a hint.
-        (!self.is_inside.load(Relaxed))
+        (!self.is_inside.load(Relaxed) && !self.origin.is_elsewhere())
             .then(|| self.try_record())
             .flatten()
             .map(|record| self.enter(record))
@@ -118,6 +139,10 @@ impl<T> BiasedLock<T> {
 
     #[inline(never)]
     fn lock_by_mutex(&self) -> Guard<'_, T> {
+        assert!(
+            !self.origin.is_elsewhere(),
+            "a forked child is not the rank, and cannot use a group or request that it inherited"
+        );
         let is_stand_in = THREAD.get() == STAND_IN;
         // A mutex is not fair. A busy thread would take it back before a woken stand-in could run,
         // and pay to wake it in vain at every release. Relaxed: a hint.
@@ -133,7 +158,7 @@ impl<T> BiasedLock<T> {
 
     fn enter<'a>(&'a self, mut record: MutexGuard<'a, Record>) -> Guard<'a, T> {
         if self.favoured.load(Relaxed) != NOBODY {
-            counted(&self.contenders, || self.withdraw_favour());
+            counted(&self.contenders, || self.withdraw_favour(&mut record));
         }
         let me = thread_number();
         record.streak = if record.last == me { record.streak.saturating_add(1) } else { 0 };
@@ -141,10 +166,12 @@ impl<T> BiasedLock<T> {
         self.guard(Some(record))
     }
 
-    fn withdraw_favour(&self) {
+    fn withdraw_favour(&self, record: &mut Record) {
         self.favoured.store(NOBODY, SeqCst);
-        // Once registered, this fails only for lack of kernel memory, and there is no way on without it.
-        wait_until(|| membarrier(MembarrierCommand::PrivateExpedited).is_ok());
+        if membarrier(MembarrierCommand::PrivateExpedited).is_err() {
+            record.may_favour = false;
+            barrier::outwait_stores();
+        }
         // Acquire: pairs with the favourite's guard, to see what it wrote.
         wait_until(|| !self.is_inside.load(Acquire));
     }
@@ -198,6 +225,11 @@ pub fn decline_favour() {
     if THREAD.get() == 0 {
         THREAD.set(STAND_IN);
     }
+}
+
+/// Makes this thread a stranger to every lock.
+pub(crate) fn lose_favour() {
+    THREAD.set(0);
 }
 
 fn thread_number() -> u64 {
