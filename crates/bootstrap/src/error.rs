@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::with_remedy;
+
 /// A failure to start. Its text gives the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -21,7 +23,7 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T, Error> {
-        self.map_err(|cause| Error::Startup(format!("cannot {action}: {cause}")))
+        self.map_err(|cause| Error::Startup(with_remedy(format_args!("cannot {action}: {cause}"))))
     }
 }
 

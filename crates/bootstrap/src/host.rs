@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
-use crate::net::Id;
+use crate::net::{Id, Interface, interfaces};
 
 /// Where a rank runs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,7 +16,10 @@ pub(crate) struct Host {
     pub(crate) name: String,
     /// Equal for ranks under one kernel, which compete for its cores.
     kernel: Id,
-    /// Equal for ranks that also share a loopback interface and abstract sockets.
+    /// Equal for ranks that also share a loopback interface and abstract sockets, and for virtual
+    /// machines that were restored from one snapshot.
+    pub(crate) network: Id,
+    /// As `network`, but different for such machines.
     pub(crate) id: Id,
     /// One bit for each core on which the rank may run.
     cores: Vec<u64>,
@@ -28,9 +31,12 @@ impl Host {
         let boot =
             fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name.clone().into());
         let network = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
-        // The name tells apart virtual machines that were restored from one snapshot.
-        let id = digest(&[&boot, &network.to_le_bytes(), name.as_bytes()]);
-        Self { name, kernel: digest(&[&boot]), id, cores: usable_cores() }
+        let network = digest(&[&boot, &network.to_le_bytes()]);
+        // Only names tell those machines apart. With no way out, none of them can be in the job.
+        let leads_out = |interface: &Interface| interface.is_up && !interface.address.is_loopback();
+        let is_closed = interfaces().is_ok_and(|all| !all.iter().any(leads_out));
+        let id = if is_closed { network } else { digest(&[&network, name.as_bytes()]) };
+        Self { name, kernel: digest(&[&boot]), network, id, cores: usable_cores() }
     }
 
     /// Whether the ranks that may run on this rank's cores outnumber the cores that they have between

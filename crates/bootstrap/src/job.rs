@@ -12,8 +12,9 @@ use socket2::Socket;
 
 use crate::error::Context;
 use crate::host::{Host, reserve_descriptors};
-use crate::net::{Address, Door, Id, Key, interfaces, listen_in_range, random};
+use crate::net::{Address, Door, Id, Key, LinkLocal, interfaces, listen_in_range, random};
 use crate::settings::{Secret, TransportChoice};
+use crate::shortage::check_room;
 use crate::{Error, Meeting, Settings};
 
 /// A rank that knows all the others, and is listening for them.
@@ -35,6 +36,14 @@ struct Member {
     /// The lowest rank on the same host.
     first_neighbour: u32,
     addresses: Vec<SocketAddr>,
+    has_device: bool,
+}
+
+/// What a rank has made ready.
+#[derive(Default)]
+pub struct Prepared {
+    /// Whether it has opened an RDMA device.
+    pub has_device: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +58,7 @@ struct Profile {
 impl Job {
     /// Trades addresses with every other rank.
     pub fn join(meeting: Meeting<'_>, settings: &Settings) -> Result<Self, Error> {
-        Self::join_with(meeting, settings, |_| Ok(()))
+        Self::join_with(meeting, settings, |_| Ok(Prepared::default()))
     }
 
     /// As [`Job::join`], calling `prepare` once it is known where the ranks are. If that fails on any
@@ -57,7 +66,7 @@ impl Job {
     pub fn join_with(
         mut meeting: Meeting<'_>,
         settings: &Settings,
-        prepare: impl FnOnce(&Roster) -> Result<(), String>,
+        prepare: impl FnOnce(&Roster) -> Result<Prepared, String>,
     ) -> Result<Self, Error> {
         let (rank, size) = (meeting.rank, meeting.size);
         reserve_descriptors(size);
@@ -69,14 +78,20 @@ impl Job {
 
         // A failure is shared too, so that every rank can say what went wrong.
         let mut listeners = Vec::new();
-        let addresses = prepare(&roster).and_then(|()| {
-            roster.listen(settings, &mut listeners).map_err(|error| error.to_string())
+        let link = settings.coordinator.as_ref().and_then(LinkLocal::towards);
+        let mine = prepare(&roster).and_then(|Prepared { has_device }| {
+            let addresses = roster.listen(settings, link.as_ref(), &mut listeners);
+            Ok((addresses.map_err(|error| error.to_string())?, has_device))
         });
-        for (rank, addresses) in meeting.share(&addresses)?.into_iter().enumerate() {
+        for (rank, theirs) in meeting.share(&mine)?.into_iter().enumerate() {
             let member = &mut roster.members[rank];
             let failed =
                 |problem| format!("rank {rank} on {}: {problem}", member.profile.host.name);
-            member.addresses = addresses.map_err(failed).map_err(Error::Startup)?;
+            (member.addresses, member.has_device) =
+                theirs.map_err(failed).map_err(Error::Startup)?;
+            if let Some(link) = &link {
+                member.addresses.iter_mut().for_each(|address| link.localise(address));
+            }
         }
         meeting.finish()?;
 
@@ -94,7 +109,7 @@ impl Roster {
         let mut firsts = HashMap::new();
         let members = (0..).zip(profiles).map(|(rank, profile)| {
             let first_neighbour = *firsts.entry(profile.host.id).or_insert(rank);
-            Member { profile, first_neighbour, addresses: Vec::new() }
+            Member { profile, first_neighbour, addresses: Vec::new(), has_device: false }
         });
         Self { rank, members: members.collect() }
     }
@@ -139,6 +154,20 @@ impl Roster {
     pub fn transport_to(&self, peer: u32) -> TransportChoice {
         match self.asked_by(self.rank) {
             TransportChoice::Auto => self.asked_by(peer),
+            named => named,
+        }
+    }
+
+    /// What a link to `peer` is to use if all goes well. It is never `Auto`.
+    pub fn expected_transport_to(&self, peer: u32) -> TransportChoice {
+        let (here, there) = (self.member(self.rank), self.member(peer));
+        match self.transport_to(peer) {
+            _ if peer == self.rank => TransportChoice::Shm,
+            TransportChoice::Auto if here.profile.host.network == there.profile.host.network => {
+                TransportChoice::Shm
+            }
+            TransportChoice::Auto if here.has_device && there.has_device => TransportChoice::Verbs,
+            TransportChoice::Auto => TransportChoice::Tcp,
             named => named,
         }
     }
@@ -199,6 +228,7 @@ impl Roster {
     fn listen(
         &self,
         settings: &Settings,
+        link: Option<&LinkLocal>,
         listeners: &mut Vec<Socket>,
     ) -> Result<Vec<SocketAddr>, Error> {
         if self.size() == 1 {
@@ -207,8 +237,10 @@ impl Roster {
         listeners.push(self.local_route(self.rank).listen().cannot("listen on a Unix socket")?);
         let mut addresses = Vec::new();
         let mut listen_on = |ip: IpAddr| {
-            let (listener, address) =
-                listen_in_range(ip, settings.ports.clone()).cannot(format!("listen on {ip}"))?;
+            let mut address = (ip, 0).into();
+            link.inspect(|link| link.localise(&mut address));
+            let (listener, address) = listen_in_range(address, settings.ports.clone())
+                .cannot(format!("listen on {ip}"))?;
             listeners.push(listener);
             addresses.push(address);
             Ok::<_, Error>(())
@@ -216,7 +248,7 @@ impl Roster {
         if self.spans_hosts() {
             // An address that cannot be bound, such as a tentative one, matters only if all are so.
             let outcomes: Vec<_> =
-                outside_addresses(settings)?.into_iter().map(&mut listen_on).collect();
+                outside_addresses(settings, link)?.into_iter().map(&mut listen_on).collect();
             outcomes.into_iter().reduce(Result::or).transpose()?;
         }
         // Where shared memory may serve instead, a loopback interface that is down does no harm.
@@ -224,13 +256,16 @@ impl Roster {
         if matches!(settings.transport, TransportChoice::Tcp | TransportChoice::Verbs) {
             loopback?;
         }
+        // For the control connections and the door's spare. A failure now can still be shared.
+        check_room(2 * self.size().ilog2() as usize + 2).cannot("connect to the other ranks")?;
         Ok(addresses)
     }
 }
 
-fn outside_addresses(settings: &Settings) -> Result<Vec<IpAddr>, Error> {
+fn outside_addresses(settings: &Settings, link: Option<&LinkLocal>) -> Result<Vec<IpAddr>, Error> {
     let mut all = interfaces()?;
     all.retain(|interface| !interface.address.is_loopback());
+    all.extend(link.map(LinkLocal::interface));
     let admitted = all.iter().filter(|interface| settings.interface.admits(interface));
     let admitted: Vec<_> = admitted.map(|interface| interface.address).collect();
     if admitted.is_empty() {

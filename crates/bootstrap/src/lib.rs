@@ -17,15 +17,17 @@ mod launcher;
 mod net;
 mod newcomer;
 pub mod settings;
+mod shortage;
 mod switchboard;
 
 pub use environment::Environment;
 pub use error::Error;
 pub use exchange::Meeting;
 pub use host::active_rdma_ports;
-pub use job::{Job, Roster};
+pub use job::{Job, Prepared, Roster};
 pub use launcher::{Launcher, Rendezvous};
 pub use net::{Interface, InterfaceFilter, interfaces};
 pub use newcomer::{Introduction, Line, Lobby, Lookout};
 pub use settings::Settings;
+pub use shortage::with_remedy;
 pub use switchboard::{Connection, Dialler, LinkError, Linker, Parting, Switchboard};

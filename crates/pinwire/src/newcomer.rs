@@ -39,6 +39,7 @@ impl Group {
     /// # Ok::<(), pinwire::Error>(())
     /// ```
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
+        self.endpoint().lookout().map_err(cannot("start a thread"))?;
         let (sender, arrivals) = async_channel::unbounded();
         let endpoint = Arc::downgrade(self.endpoint());
         let welcome = move |introduction| match Endpoint::meet(&endpoint, introduction) {

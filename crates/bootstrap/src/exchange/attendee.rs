@@ -9,6 +9,7 @@ use super::{Exchange, Gathered};
 use crate::error::Context;
 use crate::net::{Address, Dial, Key, Purpose, Reason, Request, Stream, Verdict, Watch};
 use crate::settings::Coordinator;
+use crate::shortage::check_room;
 use crate::{Error, Rendezvous};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -28,7 +29,8 @@ impl Attendee {
         let Rendezvous { rank, size, coordinator, .. } = place;
         let request = Request { rank: *rank, purpose: Purpose::Join };
         let action = format!("join rank 0 at {coordinator}");
-        let started = Instant::now();
+        check_room(1).cannot(&action)?;
+        let (started, mut shortage) = (Instant::now(), None);
         loop {
             let problem = match resolve(coordinator) {
                 Err(error) => error.to_string(),
@@ -43,7 +45,16 @@ impl Attendee {
                         Err(failure) if failure.reason == Reason::Incompatible => {
                             return Err(failure).cannot(action);
                         }
-                        Err(failure) => failure.to_string(),
+                        Err(failure) if failure.reason == Reason::Short => {
+                            shortage.insert(failure).to_string()
+                        }
+                        Err(failure) => match shortage {
+                            // It has given up, and had no way to say so.
+                            Some(cause) if failure.reason == Reason::Absent => {
+                                return Err(cause).cannot(action);
+                            }
+                            _ => failure.to_string(),
+                        },
                     }
                 }
             };

@@ -13,6 +13,7 @@ use crate::error::{Context, name_ranks};
 use crate::host::reserve_descriptors;
 use crate::net::{Address, Door, Id, Key, Purpose, Ready, Stream, Verdict, Watch};
 use crate::settings::Coordinator;
+use crate::shortage::Shortage;
 use crate::{Error, Rendezvous, Settings};
 
 /// How long a failed meeting stays open, to tell ranks that are still on their way what went wrong.
@@ -48,7 +49,7 @@ pub(super) fn meet<'a>(
         None => (Key::same_user(), on_this_host(&place.coordinator)?),
     };
     let place = Rendezvous { coordinator, ..place.clone() };
-    if rank != 0 {
+    if !place.is_chair {
         return Ok(Meeting::new(rank, size, Attendee::join(&place, &key, deadline)?));
     }
     reserve_descriptors(size);
@@ -56,11 +57,9 @@ pub(super) fn meet<'a>(
         Ok(listener) => {
             let door = Some(Door::new(door_of(&place), key, vec![listener], size as usize));
             let has_secret = settings.given_secret().is_some();
-            Ok(Meeting::new(
-                0,
-                size,
-                Chair { size, door, guests: Vec::new(), deadline, has_secret },
-            ))
+            let (guests, patience) = (Vec::new(), settings.silence_timeout);
+            let chair = Chair { rank, size, door, guests, deadline, patience, has_secret };
+            Ok(Meeting::new(rank, size, chair))
         }
         Err(error) => {
             // If what holds the address is another rank 0 of this job, it tells everyone so.
@@ -68,9 +67,12 @@ pub(super) fn meet<'a>(
                 .then(|| Attendee::join(&place, &key, Instant::now() + LINGER).ok());
             let at = &place.coordinator;
             match rival.flatten() {
-                Some(rival) => Ok(Meeting::new(0, size, rival)),
+                Some(rival) => Ok(Meeting::new(rank, size, rival)),
+                None if Shortage::of(&error).is_some() => {
+                    Err(error).cannot(format!("listen at {at}"))
+                }
                 None => Err(Error::Startup(format!(
-                    "rank 0 cannot listen at {at}: {error}. Choose another PINWIRE_COORDINATOR"
+                    "rank {rank} cannot listen at {at}: {error}. Choose another PINWIRE_COORDINATOR"
                 ))),
             }
         }
@@ -80,7 +82,12 @@ pub(super) fn meet<'a>(
 #[cfg(feature = "fuzzing")]
 pub(super) fn of_two<'a>(stream: Stream, deadline: Instant) -> Meeting<'a> {
     let guests = vec![Guest { rank: 1, stream }];
-    Meeting::new(0, 2, Chair { size: 2, door: None, guests, deadline, has_secret: true })
+    let (door, patience) = (None, Duration::ZERO);
+    Meeting::new(
+        0,
+        2,
+        Chair { rank: 0, size: 2, door, guests, deadline, patience, has_secret: true },
+    )
 }
 
 /// With no secret, only the kernel can vouch for a rank, so the ranks meet at a Unix socket.
@@ -106,6 +113,10 @@ fn listen(coordinator: &Coordinator) -> io::Result<Socket> {
         "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
         _ => host.parse().ok(),
     };
+    if host.contains('%') {
+        let address = (host, port).to_socket_addrs()?.next().ok_or(ErrorKind::AddrNotAvailable)?;
+        return Address::Tcp(address).listen();
+    }
     // A host's own name often resolves to 127.0.1.1, and a service's address to no host at all, so
     // neither says where the other ranks will arrive.
     let candidates = exact.into_iter().chain([Ipv6Addr::UNSPECIFIED.into()]);
@@ -118,11 +129,14 @@ fn listen(coordinator: &Coordinator) -> io::Result<Socket> {
 }
 
 struct Chair {
+    rank: u32,
     size: u32,
     /// Closed once every rank has come.
     door: Option<Door>,
     guests: Vec<Guest>,
     deadline: Instant,
+    /// How long the door may lack descriptors.
+    patience: Duration,
     has_secret: bool,
 }
 
@@ -145,10 +159,17 @@ impl Exchange for Chair {
 impl Chair {
     fn collect(&mut self, mine: &[u8]) -> Reply {
         let mut round: Round = vec![None; self.size as usize];
-        round[0] = Some(mine.to_vec());
+        round[self.rank as usize] = Some(mine.to_vec());
         while round.contains(&None) {
             if Instant::now() >= self.deadline {
                 return Err(self.explain_absence(&round));
+            }
+            let full_since = self.door.as_ref().and_then(Door::full_since);
+            if full_since.is_some_and(|since| since.elapsed() >= self.patience) {
+                let (rank, shortage) = (self.rank, Shortage::Descriptors);
+                return Err(format!(
+                    "rank {rank} needs a connection to every rank, but {shortage}"
+                ));
             }
             let mut watch = Watch::default();
             self.guests.iter().for_each(|guest| guest.stream.watch(&mut watch));
@@ -175,7 +196,7 @@ impl Chair {
     /// A process too many may have come in and not yet spoken. Its bytes would spoil the next round.
     fn refuse_extras(&self) -> Result<(), String> {
         let mut seats: Round = vec![None; self.size as usize];
-        for rank in self.guests.iter().map(|guest| guest.rank).chain([0]) {
+        for rank in self.guests.iter().map(|guest| guest.rank).chain([self.rank]) {
             seat(&mut seats, rank, Vec::new())?;
         }
         Ok(())

@@ -1,11 +1,17 @@
 //! Recognises what started this process.
 
+mod layer;
+mod nesting;
 mod slurm;
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use socket2::Socket;
+
+use self::layer::Kind;
 use crate::settings::{Coordinator, MAX_RANKS};
+use crate::shortage::Shortage;
 use crate::{Environment, Error, Settings};
 
 /// What started this process.
@@ -32,63 +38,48 @@ pub enum Launcher {
     Slurm(Rendezvous),
 }
 
-/// A place in a job whose ranks meet at rank 0.
+/// A place in a job whose ranks meet at one of them, which is nearly always rank 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rendezvous {
     /// This process's rank.
     pub rank: u32,
     /// The number of ranks.
     pub size: u32,
-    /// Where rank 0 listens.
+    /// Where the ranks meet.
     pub coordinator: Coordinator,
+    /// Whether this is the rank that listens there.
+    pub is_chair: bool,
     /// The launcher's number for the job, or 0. It keeps apart jobs that share a secret and a port.
     pub job: u64,
 }
 
-/// Variables in which launchers give the job's size.
-const SIZES: [&str; 6] = [
-    "OMPI_COMM_WORLD_SIZE",
-    "PMI_SIZE",
-    "MV2_COMM_WORLD_SIZE",
-    "JSM_NAMESPACE_SIZE",
-    "FLUX_JOB_SIZE",
-    "WORLD_SIZE",
-];
-/// Variables that only a launcher sets.
-const SIGNS: [&str; 5] = ["PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "PMI_FD"];
-
 impl Launcher {
-    /// Nested launchers inherit each other's variables, so the usual innermost is tried first.
+    /// Of nested launchers, this is the innermost that started several processes.
     pub fn detect(settings: &Settings, environment: &Environment) -> Result<Self, Error> {
-        let has = |name| environment.has(name);
-        if settings.rank.is_some() || settings.size.is_some() {
-            manual(settings)
-        } else if has("RANK") && has("WORLD_SIZE") {
-            let place = torchrun(settings, environment)?;
-            // Images and schedulers set these two for a whole container, whatever is started in it.
-            if place.size == 1 && !has("TORCHELASTIC_RUN_ID") {
-                let rivals = SIZES.into_iter().chain(["SLURM_STEP_NUM_TASKS"]);
-                refuse_to_split(environment, "RANK and WORLD_SIZE", rivals)?;
+        let is_placed = settings.rank.is_some() || settings.size.is_some();
+        if is_placed {
+            let number = |name| environment.number(name).ok().flatten();
+            let is_from_builder =
+                (settings.rank, settings.size) != (number("PINWIRE_RANK"), number("PINWIRE_SIZE"));
+            let launcher = manual(settings)?;
+            // No launcher gives a place with no coordinator, so that too is the user's own choice.
+            if is_from_builder || launcher == Self::None {
+                return Ok(launcher);
             }
-            Ok(Self::Torchrun(place))
-        } else if has("PMI_FD") && has("PMI_RANK") {
-            let (rank, size) = place(environment, "PMI_RANK", "PMI_SIZE")?;
-            if size == 1 {
-                refuse_to_split(environment, "PMI_FD, PMI_RANK and PMI_SIZE", SIZES)?;
-            }
-            Ok(Self::Pmi { rank, size, descriptor: required(environment, "PMI_FD", "PMI_RANK")? })
-        } else if has("PMIX_NAMESPACE") && has("PMIX_RANK") && !slurm::inherits_pmix(environment) {
-            Ok(Self::Pmix)
-        } else if has("SLURM_STEP_NUM_TASKS") {
-            let step = slurm::step(settings, environment)?;
-            refuse_other_sizes(environment, step.size)?;
-            Ok(Self::Slurm(step))
-        } else if let Some(sign) = SIGNS.into_iter().find(|name| has(name)) {
-            Err(not_understood(sign))
-        } else if settings.coordinator.is_some() {
-            manual(settings)
-        } else {
-            refuse_other_sizes(environment, 1).map(|()| Self::None)
+        }
+        let Some(layer) = nesting::innermost(environment)? else {
+            return if settings.coordinator.is_some() { manual(settings) } else { Ok(Self::None) };
+        };
+        // The coordinator of an outer job is not for an inner one.
+        let coordinator = settings.coordinator.clone().filter(|_| !is_placed);
+        let inner = Settings { coordinator, ..settings.clone() };
+        match layer.kind {
+            Kind::Manual => manual(settings),
+            Kind::Torchrun => torchrun(&inner, environment).map(Self::Torchrun),
+            Kind::Pmi => pmi(environment),
+            Kind::Pmix => Ok(Self::Pmix),
+            Kind::Slurm => slurm::step(&inner, environment).map(Self::Slurm),
+            Kind::Other => Err(not_understood(layer.variables[0])),
         }
     }
 
@@ -129,9 +120,35 @@ fn manual(settings: &Settings) -> Result<Launcher, Error> {
     let size = settings.size.ok_or_else(|| missing("PINWIRE_SIZE"))?;
     check_place(("PINWIRE_RANK", rank), ("PINWIRE_SIZE", size))?;
     match settings.coordinator.clone() {
-        Some(coordinator) => Ok(Launcher::Manual(Rendezvous { rank, size, coordinator, job: 0 })),
+        Some(coordinator) => Ok(Launcher::Manual(Rendezvous {
+            rank,
+            size,
+            coordinator,
+            is_chair: rank == 0,
+            job: 0,
+        })),
         None if size == 1 => Ok(Launcher::None),
         None => Err(missing("PINWIRE_COORDINATOR")),
+    }
+}
+
+fn pmi(environment: &Environment) -> Result<Launcher, Error> {
+    let (rank, size) = place(environment, "PMI_RANK", "PMI_SIZE")?;
+    let descriptor = required(environment, "PMI_FD", "PMI_RANK")?;
+    let socket = pinwire_os::descriptor::duplicate(descriptor.cast_signed()).map(Socket::from);
+    match socket.and_then(|socket| socket.local_addr()) {
+        Err(error) if environment.process().is_some() && Shortage::of(&error).is_none() => {
+            if size == 1 {
+                return Ok(Launcher::None);
+            }
+            Err(Error::Startup(format!(
+                "PMI_FD {descriptor} does not lead to the launcher ({error}). A program that \
+                 starts this one must keep that descriptor open: in Python, pass \
+                 close_fds=False to subprocess. If this process is no rank of that job, set \
+                 PINWIRE_RANK=0 and PINWIRE_SIZE=1 to run alone"
+            )))
+        }
+        _ => Ok(Launcher::Pmi { rank, size, descriptor }),
     }
 }
 
@@ -144,7 +161,12 @@ fn torchrun(settings: &Settings, environment: &Environment) -> Result<Rendezvous
         let host = environment.text("MASTER_ADDR").or(settings.coordinator.as_ref().map(|_| ""));
         Some(host.ok_or_else(|| absent("MASTER_ADDR", "WORLD_SIZE"))?)
     };
-    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "torchrun", job), job })
+    let mut coordinator = coordinator(settings, host, "torchrun", job);
+    // torchrun itself listens on MASTER_PORT, which PINWIRE_PORTS may include.
+    if matches!(coordinator, Coordinator::Network(_, port) if u64::from(port) == job) {
+        coordinator = self::coordinator(settings, host, "torchrun", job + 1);
+    }
+    Ok(Rendezvous { rank, size, coordinator, is_chair: rank == 0, job })
 }
 
 /// Where the ranks of launcher's job number `job` meet. `host` is absent if there is only this one.
@@ -156,8 +178,7 @@ fn coordinator(settings: &Settings, host: Option<&str>, launcher: &str, job: u64
         Some(host) => {
             let ports = settings.ports.clone().unwrap_or(PORTS);
             let port = ports.start() + (job % ports.len() as u64) as u16;
-            let host = host.trim_matches(['[', ']']).to_lowercase();
-            Coordinator::Network(host, port)
+            Coordinator::network(host.trim_matches(['[', ']']), port)
         }
     })
 }
@@ -190,27 +211,6 @@ fn required(environment: &Environment, name: &str, because: &str) -> Result<u32,
 
 fn absent(name: &str, because: &str) -> Error {
     Error::Setting(format!("{because} is set but {name} is not: set both, or neither"))
-}
-
-fn refuse_other_sizes(environment: &Environment, size: u32) -> Result<(), Error> {
-    let differs =
-        |name: &&str| matches!(environment.number(name), Ok(Some(other)) if other != size);
-    SIZES.into_iter().find(differs).map_or(Ok(()), |name| Err(not_understood(name)))
-}
-
-/// The variables of a job of one, which `ours` names, may be left over from around a larger job.
-fn refuse_to_split(
-    environment: &Environment,
-    ours: &str,
-    sizes: impl IntoIterator<Item = &'static str>,
-) -> Result<(), Error> {
-    let is_larger = |name: &&str| matches!(environment.number(name), Ok(Some(2..)));
-    sizes.into_iter().find(is_larger).map_or(Ok(()), |larger| {
-        Err(Error::Setting(format!(
-            "{ours} describe a job of one rank, but {larger} describes a larger one. Unset \
-             the former to join that job, or set PINWIRE_RANK=0 and PINWIRE_SIZE=1 to run alone"
-        )))
-    })
 }
 
 fn not_understood(variable: &str) -> Error {

@@ -10,15 +10,13 @@ pub(super) fn step(settings: &Settings, environment: &Environment) -> Result<Ren
     let first = first_node(nodes);
     let host = (first != nodes.replace(['[', ']'], "")).then_some(first.as_str());
     let number = |name| environment.number(name).map(|number| u64::from(number.unwrap_or(0)));
-    // A host file or the topology can place ranks in another order than the list's.
-    if rank == 0 && host.is_some() && settings.coordinator.is_none() && number("SLURM_NODEID")? != 0
-    {
-        return Err(Error::Setting(format!(
-            "the ranks look for rank 0 on {first}, the step's first node, but Slurm put it on \
-             another. Use --mpi=pmix or --mpi=pmi2, or set PINWIRE_COORDINATOR to a port of \
-             rank 0's node"
-        )));
-    }
+    // A host file, the topology or a heterogeneous step can put rank 0 on another node.
+    let is_chair = match environment.text("SLURMD_NODENAME") {
+        Some(node) if host.is_some() && settings.coordinator.is_none() => {
+            node == first && number("SLURM_LOCALID")? == 0
+        }
+        _ => rank == 0,
+    };
     // Slurm 26.05 prints the step as a signed number, which is -6 in `salloc`'s shell.
     let step = match environment.text("SLURM_STEP_ID").map(str::parse::<i32>) {
         Some(Ok(signed)) => signed.cast_unsigned().into(),
@@ -26,13 +24,16 @@ pub(super) fn step(settings: &Settings, environment: &Environment) -> Result<Ren
     };
     // A prime above the steps of any job keeps those of nearby jobs on different ports.
     let job = number("SLURM_JOB_ID")? * 1_000_003 + step;
-    Ok(Rendezvous { rank, size, coordinator: coordinator(settings, host, "slurm", job), job })
+    let coordinator = coordinator(settings, host, "slurm", job);
+    Ok(Rendezvous { rank, size, coordinator, is_chair, job })
 }
 
-/// Whether the PMIx variables are those of an outer step, such as the shell that started this one.
-pub(super) fn inherits_pmix(environment: &Environment) -> bool {
-    let steps = pmix_step(environment).zip(environment.text("SLURM_STEP_ID"));
-    steps.is_some_and(|(theirs, ours)| theirs != ours)
+/// Whether `JOB.STEP` is this step, and not an outer one such as the shell that started it.
+pub(super) fn is_this_step(environment: &Environment, name: &str) -> bool {
+    let Some((job, step)) = name.split_once('.') else { return false };
+    // Each component of a heterogeneous job has an id of its own.
+    let mut jobs = environment.iter().filter(|(variable, _)| variable.starts_with("SLURM_JOB_ID"));
+    jobs.any(|(_, id)| id == job) && environment.text("SLURM_STEP_ID").is_none_or(|id| id == step)
 }
 
 pub(super) fn is_only_pmix_task(environment: &Environment) -> bool {
@@ -40,9 +41,8 @@ pub(super) fn is_only_pmix_task(environment: &Environment) -> bool {
 }
 
 /// Slurm names a namespace `slurm.pmix.JOB.STEP`.
-fn pmix_step(environment: &Environment) -> Option<&str> {
-    let name = environment.text("PMIX_NAMESPACE")?.strip_prefix("slurm.pmix.")?;
-    Some(name.split_once('.')?.1)
+pub(super) fn pmix_step(environment: &Environment) -> Option<&str> {
+    environment.text("PMIX_NAMESPACE")?.strip_prefix("slurm.pmix.")
 }
 
 /// The first name in a list such as `rack[1-2]n[07,09-12],login`.

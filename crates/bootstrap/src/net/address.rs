@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -72,13 +72,14 @@ impl fmt::Display for Address {
     }
 }
 
-/// Listens on the first free port of `ports`, or on any port.
+/// Listens at `address`, on the first free port of `ports` or on any port.
 pub(crate) fn listen_in_range(
-    ip: IpAddr,
+    mut address: SocketAddr,
     ports: Option<RangeInclusive<u16>>,
 ) -> io::Result<(Socket, SocketAddr)> {
     for port in ports.unwrap_or(0..=0) {
-        match Address::Tcp((ip, port).into()).listen() {
+        address.set_port(port);
+        match Address::Tcp(address).listen() {
             Ok(socket) => {
                 let address = socket.local_addr()?.as_socket().ok_or(ErrorKind::Unsupported)?;
                 return Ok((socket, address));

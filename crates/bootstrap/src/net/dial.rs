@@ -8,6 +8,7 @@ use socket2::Socket;
 use super::proof::{Answer, Greeting, Knock};
 use super::stream::send_small;
 use super::{Address, Id, Inbox, Key, Ready, Request, Verdict, WIRE_VERSION, Watch};
+use crate::shortage::Shortage;
 
 /// Why a call came to nothing. Where addresses fail differently, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +21,14 @@ pub(crate) enum Reason {
     Incompatible,
     /// The door was too busy, so it is worth calling again.
     Busy,
+    /// One side lacks a descriptor or a thread, so it is worth calling again for a while.
+    Short,
+}
+
+impl Reason {
+    pub(crate) fn may_pass(self) -> bool {
+        self >= Self::Busy
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -84,6 +93,12 @@ impl Dial {
                     dial.note(&address, busy(error));
                     break;
                 }
+                // The other addresses would give a slower transport, for as long as the job lasts.
+                Err(error) if Shortage::of(&error).is_some() => {
+                    let detail = format!("this process {}", Shortage::Descriptors);
+                    dial.note(&address, (Reason::Short, detail));
+                    break;
+                }
                 // A Unix socket is tried even for a door on another host, where it means nothing.
                 Err(error)
                     if is_local && !is_only_way && error.kind() == ErrorKind::ConnectionRefused => {
@@ -128,7 +143,7 @@ impl Dial {
             }
         }
         self.knock();
-        if self.failure.reason == Reason::Busy {
+        if self.failure.reason.may_pass() {
             // The door was found, so a new call is quicker than waiting for the other addresses.
             self.attempts.retain(|attempt| matches!(attempt.stage, Stage::Knocked(..)));
         }
@@ -177,6 +192,9 @@ impl Dial {
                 let Some(answer) = inbox.take::<Answer>(socket).map_err(busy)? else {
                     return Ok(None);
                 };
+                if let Some(shortage) = answer.shortage() {
+                    return Err(short(shortage));
+                }
                 let problem = "it has another secret; give every rank the same PINWIRE_SECRET";
                 let verdict = answer.verify(&self.key, greeting, knock);
                 verdict.map(Some).ok_or((Reason::Incompatible, problem.into()))
@@ -186,6 +204,7 @@ impl Dial {
 
     fn check(&self, greeting: &Greeting, socket: &Socket) -> Result<(), Setback> {
         match greeting.version() {
+            None if greeting.is_full(self.door) => Err(short(Shortage::Descriptors)),
             None => Err(no_answer("something other than pinwire listens there")),
             Some(_) if greeting.door != self.door => Err(no_answer("another rank listens there")),
             Some(WIRE_VERSION) if self.key.trusts(socket) => Ok(()),
@@ -241,6 +260,10 @@ fn unconnected(error: io::Error) -> Setback {
         }
         _ => no_answer(error),
     }
+}
+
+fn short(shortage: Shortage) -> Setback {
+    (Reason::Short, format!("the process that listens there {shortage}"))
 }
 
 fn busy(detail: impl ToString) -> Setback {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -10,6 +11,7 @@ use socket2::Socket;
 use super::proof::{Answer, Greeting, Knock};
 use super::stream::send_small;
 use super::{Id, Inbox, Key, Ready, Request, Verdict, Watch};
+use crate::shortage::{Alarm, Shortage, placeholder};
 
 /// How long a visitor has to prove itself. A member that was too slow calls again.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -17,7 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const SPARE_ROOM: usize = 64;
 /// How many connections one listener yields before those that wait are served.
 const BATCH: usize = 16;
-/// How long to leave the listeners alone when the process has run out of descriptors.
+/// How long a visitor keeps its descriptor when there is none for the next.
+const HASTE: Duration = Duration::from_secs(1);
+/// How long to leave the listeners alone when no connection can be accepted.
 const REST: Duration = Duration::from_millis(50);
 
 pub(crate) struct Door {
@@ -28,6 +32,11 @@ pub(crate) struct Door {
     visitors: VecDeque<Visitor>,
     room: usize,
     resting_until: Option<Instant>,
+    /// Given up for a moment when there is no other descriptor, to tell a caller so.
+    spare: Option<OwnedFd>,
+    alarm: Alarm,
+    /// Since when every caller has been turned away for want of a descriptor.
+    full_since: Option<Instant>,
     /// How many callers spoke the protocol but had another key.
     pub(crate) wrong_keys: usize,
 }
@@ -51,7 +60,29 @@ pub(crate) struct Caller {
 impl Door {
     pub(crate) fn new(id: Id, key: Key, listeners: Vec<Socket>, members: usize) -> Self {
         let (visitors, room) = (VecDeque::new(), members + SPARE_ROOM);
-        Self { id, key, listeners, visitors, room, resting_until: None, wrong_keys: 0 }
+        let (spare, (resting_until, alarm, full_since)) = (placeholder().ok(), Default::default());
+        Self {
+            id,
+            key,
+            listeners,
+            visitors,
+            room,
+            resting_until,
+            spare,
+            alarm,
+            full_since,
+            wrong_keys: 0,
+        }
+    }
+
+    pub(crate) fn full_since(&self) -> Option<Instant> {
+        self.full_since
+    }
+
+    /// Tells `caller` to try again, and the user why.
+    pub(crate) fn put_off(&mut self, caller: Caller, shortage: Shortage) {
+        self.alarm.raise(shortage);
+        send_small(&caller.socket, &Answer::short_of(shortage)).ok();
     }
 
     pub(crate) fn watch<'fd>(&'fd self, watch: &mut Watch<'fd>) {
@@ -90,23 +121,46 @@ impl Door {
 
     fn accept(&mut self, listener: usize, now: Instant) {
         for _ in 0..BATCH {
-            match self.listeners[listener].accept() {
+            self.spare = self.spare.take().or_else(|| placeholder().ok());
+            let outcome = match self.listeners[listener].accept() {
                 Ok((socket, _)) => {
+                    self.full_since = None;
                     if let Err(error) = self.greet(socket, now) {
                         tracing::trace!(%error, "a visitor left before the greeting");
                     }
+                    Ok(())
                 }
+                Err(error) if Shortage::of(&error).is_some() => self.make_room(listener, now),
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
-                    if self.visitors.pop_front().is_none() {
-                        self.resting_until = Some(now + REST);
-                    }
+                    Shortage::of(&error).into_iter().for_each(|it| self.alarm.raise(it));
+                    self.resting_until = Some(now + REST);
                     return;
                 }
             }
         }
+    }
+
+    /// Drops a visitor that stalls, or else tells the next caller that there is no room.
+    fn make_room(&mut self, listener: usize, now: Instant) -> io::Result<()> {
+        if self.visitors.front().is_some_and(|oldest| oldest.deadline + HASTE <= now + PATIENCE) {
+            self.visitors.pop_front();
+            return Ok(());
+        }
+        self.spare = None;
+        let told = self.listeners[listener].accept().map(|(socket, _)| {
+            self.alarm.raise(Shortage::Descriptors);
+            self.full_since.get_or_insert(now);
+            send_small(&socket, &Greeting::full(self.id)).ok();
+        });
+        self.spare = placeholder().ok();
+        told
     }
 
     fn greet(&mut self, socket: Socket, now: Instant) -> io::Result<()> {

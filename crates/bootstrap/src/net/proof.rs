@@ -10,10 +10,14 @@ use std::io;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
+use crate::shortage::Shortage;
+
 /// Raised whenever anything that ranks send each other changes, in any crate.
 pub(crate) const WIRE_VERSION: u32 = 1;
 
 const MAGIC: [u8; 8] = *b"pinwire\0";
+/// Opens the greeting of a door that has no descriptor for the caller, and hangs up.
+const FULL: [u8; 8] = *b"pinwire!";
 
 /// Tells one door from every other. It is public, and proves nothing.
 pub(crate) type Id = [u8; 16];
@@ -99,6 +103,14 @@ impl Greeting {
         Ok(Self { magic: MAGIC, version: WIRE_VERSION.to_le_bytes(), door, challenge: random()? })
     }
 
+    pub(super) fn full(door: Id) -> Self {
+        Self { magic: FULL, version: WIRE_VERSION.to_le_bytes(), door, challenge: [0; 16] }
+    }
+
+    pub(super) fn is_full(&self, door: Id) -> bool {
+        self.magic == FULL && self.door == door
+    }
+
     /// `None` if this is not pinwire at all.
     pub(super) fn version(&self) -> Option<u32> {
         (self.magic == MAGIC).then_some(u32::from_le_bytes(self.version))
@@ -147,6 +159,18 @@ pub(super) struct Answer {
 }
 
 impl Answer {
+    /// Added to a [`Shortage`], in the place of a verdict.
+    const SHORT: u8 = 0x80;
+
+    /// Asks the caller to try again. It needs no proof, as hanging up has the same effect.
+    pub(super) fn short_of(shortage: Shortage) -> Self {
+        Self { verdict: Self::SHORT | shortage as u8, proof: [0; 32] }
+    }
+
+    pub(super) fn shortage(&self) -> Option<Shortage> {
+        Shortage::from_byte(self.verdict ^ Self::SHORT)
+    }
+
     pub(super) fn new(key: &Key, greeting: &Greeting, knock: &Knock, verdict: Verdict) -> Self {
         let proof = key.prove(&[bytes_of(greeting), bytes_of(knock), &[verdict as u8]]);
         Self { verdict: verdict as u8, proof: proof.into() }

@@ -43,7 +43,7 @@ pub(super) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
 }
 
 /// Sends a message that is small enough to fit in a new socket's buffer.
-pub(super) fn send_small(socket: &Socket, message: &impl Pod) -> io::Result<()> {
+pub(crate) fn send_small(socket: &Socket, message: &impl Pod) -> io::Result<()> {
     let bytes = bytemuck::bytes_of(message);
     if send(socket, bytes)? == bytes.len() { Ok(()) } else { Err(ErrorKind::WriteZero.into()) }
 }

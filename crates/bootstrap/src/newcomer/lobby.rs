@@ -14,8 +14,9 @@ use socket2::Socket;
 use super::worker::Worker;
 use super::{DOOR, Introduction, PAUSE, Side, key};
 use crate::error::Context;
-use crate::host::reserve_descriptors;
-use crate::net::{Address, Caller, Door, Purpose, Verdict, Watch, random};
+use crate::host::{Host, reserve_descriptors};
+use crate::net::{Address, Caller, Door, Id, Purpose, Verdict, Watch, random};
+use crate::shortage::{FOR_A_HANDSHAKE, Shortage, check_room};
 use crate::{Error, Settings};
 
 /// How many newcomers are allowed for at the door at once, and in the limit on descriptors.
@@ -30,6 +31,7 @@ pub struct Lobby {
 
 struct Desk<F> {
     door: Door,
+    host: Id,
     local_name: String,
     settings: Arc<Settings>,
     welcome: Arc<F>,
@@ -62,6 +64,7 @@ impl Lobby {
             Address::Local(local_name.clone()).listen().cannot("listen on a Unix socket")?;
         let desk = Desk {
             door: Door::new(DOOR, key, vec![public, local], CROWD as usize),
+            host: Host::current().id,
             local_name: local_name.clone(),
             settings: Arc::new(settings.clone()),
             welcome: Arc::new(welcome),
@@ -102,32 +105,37 @@ impl<F: Fn(Introduction) + Send + Sync + 'static> Desk<F> {
 
     fn answer(&mut self, caller: Caller) {
         match (caller.request.purpose, self.arriving.get(&caller.request.rank)) {
-            (Purpose::Control, _) => {
-                let admitted = caller.answer(Verdict::Welcome).map(|socket| self.admit(socket));
-                if let Some(Err(error)) = admitted {
-                    tracing::warn!(%error, "cannot start a thread for a newcomer");
-                }
-            }
-            (Purpose::Link, Some((sockets, _))) => {
-                // If the thread has given up, the newcomer sees this connection close.
-                caller.answer(Verdict::Welcome).and_then(|socket| sockets.send(socket).ok());
-            }
+            (Purpose::Control, _) => match self.prepare() {
+                Ok(sockets) => pass_on(caller, &sockets),
+                Err(shortage) => self.door.put_off(caller, shortage),
+            },
+            (Purpose::Link, Some((sockets, _))) => pass_on(caller, sockets),
             _ => drop(caller.answer(Verdict::Declined)),
         }
     }
 
-    fn admit(&mut self, socket: Socket) -> io::Result<()> {
+    /// Finds what a newcomer needs before it is welcomed, since only until then can it be put off.
+    fn prepare(&mut self) -> Result<Sender<Socket>, Shortage> {
+        check_room(1 + FOR_A_HANDSHAKE).map_err(|_| Shortage::Descriptors)?;
         self.last_ticket = self.last_ticket.wrapping_add(1);
         let invitation = Some((self.last_ticket, self.local_name.clone()));
-        let (settings, welcome) = (self.settings.clone(), self.welcome.clone());
+        let (settings, welcome, host) = (self.settings.clone(), self.welcome.clone(), self.host);
         let (sender, sockets) = channel();
         let thread = thread::Builder::new().name("pinwire-link".into()).spawn(move || {
-            match Introduction::greet(socket, &settings, invitation, |_, _| Side::Lobby(sockets)) {
+            let Ok(line) = sockets.recv_timeout(settings.silence_timeout) else { return };
+            let side = |_, _| Side::Lobby(sockets);
+            match Introduction::greet(line, &settings, host, invitation, side) {
                 Ok(introduction) => welcome(introduction),
                 Err(error) => tracing::debug!(%error, "a newcomer did not get in"),
             }
-        })?;
-        self.arriving.insert(self.last_ticket, (sender, thread));
-        Ok(())
+        });
+        let thread = thread.map_err(|_| Shortage::Threads)?;
+        self.arriving.insert(self.last_ticket, (sender.clone(), thread));
+        Ok(sender)
     }
+}
+
+fn pass_on(caller: Caller, sockets: &Sender<Socket>) {
+    // If the thread has given up, the newcomer sees this connection close.
+    caller.answer(Verdict::Welcome).and_then(|socket| sockets.send(socket).ok());
 }

@@ -23,6 +23,7 @@ use crate::net::{
     Address, Dial, Id, Key, Purpose, Reason, Request, Stream, Verdict, Watch, random,
 };
 use crate::settings::TransportChoice;
+use crate::shortage::{FOR_A_HANDSHAKE, check_room};
 use crate::switchboard::keep_alive;
 use crate::{Connection, Error, Settings};
 
@@ -53,6 +54,8 @@ pub struct Introduction {
     stream: Stream,
     side: Side,
     deadline: Instant,
+    /// How long a lobby may take to accept a connection.
+    patience: Duration,
 }
 
 enum Side {
@@ -69,9 +72,10 @@ impl Introduction {
         let request = Request { rank: 0, purpose: Purpose::Control };
         let routes: Vec<_> = addresses.iter().copied().map(Address::Tcp).collect();
         let action = "connect to a listener";
+        check_room(2 + FOR_A_HANDSHAKE).cannot(action)?;
         let socket = knock(&key, request, &routes, connect_by, deadline).cannot(action)?;
         let remote = socket.peer_addr().cannot(action)?.as_socket().map(Address::Tcp);
-        Self::greet(socket, settings, None, |theirs, may_share| {
+        Self::greet(socket, settings, Host::current().id, None, |theirs, may_share| {
             let (ticket, name) = theirs.invitation.unwrap_or_default();
             let local = may_share.then_some(Address::Local(name));
             Side::Newcomer(key, ticket, remote.into_iter().chain(local).collect())
@@ -89,7 +93,8 @@ impl Introduction {
             Side::Newcomer(key, ticket, routes) => loop {
                 let request = Request { rank: *ticket, purpose: Purpose::Link };
                 let route = routes.pop().ok_or(ErrorKind::NotConnected)?;
-                match knock(key, request, &[route], self.deadline, self.deadline) {
+                let connect_by = self.deadline.min(Instant::now() + self.patience);
+                match knock(key, request, &[route], connect_by, self.deadline) {
                     Err(_) if !routes.is_empty() && self.transport == TransportChoice::Auto => {}
                     outcome => break outcome?,
                 }
@@ -121,12 +126,13 @@ impl Introduction {
     #[cfg(feature = "fuzzing")]
     pub(crate) fn greet_only(socket: Socket, settings: &Settings) -> Result<(), Error> {
         let side = |_, _| Side::Lobby(std::sync::mpsc::channel().1);
-        Self::greet(socket, settings, None, side).map(drop)
+        Self::greet(socket, settings, Host::current().id, None, side).map(drop)
     }
 
     fn greet(
         socket: Socket,
         settings: &Settings,
+        host: Id,
         invitation: Option<(u32, String)>,
         side: impl FnOnce(Hello, bool) -> Side,
     ) -> Result<Self, Error> {
@@ -135,8 +141,7 @@ impl Introduction {
         let deadline = Instant::now() + settings.startup_timeout;
         keep_alive(&socket, settings.silence_timeout).cannot("watch for a silent host")?;
         let nonce = u64::from_ne_bytes(random().cannot("get random bytes")?);
-        let mine =
-            Hello { host: Host::current().id, transport: settings.transport, nonce, invitation };
+        let mine = Hello { host, transport: settings.transport, nonce, invitation };
         let mut stream = Stream::new(socket);
         let theirs = trade(&mut stream, &mine, deadline).cannot("greet the other process")?;
         let is_near = mine.host == theirs.host;
@@ -158,7 +163,16 @@ impl Introduction {
         let nonce = nonce ^ theirs.nonce;
         let lobby = theirs.invitation.as_ref().map(|(_, name)| name.clone());
         let side = side(theirs, is_near && matches!(transport, Auto | Shm));
-        Ok(Self { transport, is_near, nonce, lobby, stream, side, deadline })
+        Ok(Self {
+            transport,
+            is_near,
+            nonce,
+            lobby,
+            stream,
+            side,
+            deadline,
+            patience: settings.silence_timeout,
+        })
     }
 }
 
@@ -181,6 +195,9 @@ fn knock(
             Ok((Verdict::Welcome, socket)) => return Ok(socket),
             Ok(_) => return Err(io::Error::other("it declined")),
             Err(failure) if failure.reason == Reason::Busy && Instant::now() < deadline => {
+                std::thread::sleep(PAUSE);
+            }
+            Err(failure) if failure.reason == Reason::Short && Instant::now() < connect_by => {
                 std::thread::sleep(PAUSE);
             }
             Err(failure) => return Err(io::Error::other(failure)),

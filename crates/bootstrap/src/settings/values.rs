@@ -94,12 +94,22 @@ impl Coordinator {
         let text = text.strip_prefix("tcp://").unwrap_or(text).trim_end_matches('/');
         let (host, port) = text.rsplit_once(':').ok_or_else(expected)?;
         let port = number(port.trim(), 1..=u16::MAX).map_err(|_| expected())?;
+        let is_ipv6 = |host: &str| match host.split_once('%') {
+            Some((address, zone)) => !zone.is_empty() && address.parse::<Ipv6Addr>().is_ok(),
+            None => host.parse::<Ipv6Addr>().is_ok(),
+        };
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => inner,
+            Some(inner) if is_ipv6(inner) => inner,
             _ if host.trim().is_empty() || host.contains([':', '/', '[']) => Err(expected())?,
             _ => host.trim(),
         };
-        Ok(Self::Network(host.to_lowercase(), port))
+        Ok(Self::network(host, port))
+    }
+
+    pub(crate) fn network(host: &str, port: u16) -> Self {
+        // The zone of a link-local address is an interface's name, in which case matters.
+        let (name, zone) = host.split_at(host.find('%').unwrap_or(host.len()));
+        Self::Network(name.to_lowercase() + zone, port)
     }
 }
 

@@ -217,7 +217,7 @@ impl Control {
     ) -> Option<Call> {
         match outcome {
             Ok((Verdict::Welcome, socket)) => self.open(rank, socket),
-            Err(failure) if failure.reason == Reason::Busy => return Some(Call::Due(now + PAUSE)),
+            Err(failure) if failure.reason.may_pass() => return Some(Call::Due(now + PAUSE)),
             Err(failure) if self.awaits(rank) => {
                 self.awaited = Err(Error::Startup(format!(
                     "cannot connect to {} ({failure}). If it failed, see its output; if not, check for \

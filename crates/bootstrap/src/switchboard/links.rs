@@ -1,7 +1,8 @@
 //! Makes exactly one link to each peer that is wanted, or that calls.
 //!
 //! When two ranks call each other at once, the lower rank's call is welcomed and the other is told
-//! that they crossed.
+//! that they crossed. A link for which either lacks a descriptor or a thread is tried again, since
+//! other handshakes hold those only for a moment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::handshake::Handshake;
+use super::handshake::{Handshake, Setback};
 use super::operator::{Directory, PAUSE};
 use super::{Bell, Linker, Parting};
 use crate::net::{Caller, Dial, Failure, Purpose, Ready, Reason, Verdict, Watch};
 use crate::settings::TransportChoice;
+use crate::shortage::Alarm;
+use crate::with_remedy;
 
 /// Bounds the handshake threads of a whole job, when every rank calls every other at once.
 const CALLS_AT_ONCE: usize = 8;
@@ -29,6 +32,8 @@ pub(super) struct Links<L: Linker> {
     peers: Vec<Peer>,
     /// The links that are being made.
     tasks: BTreeMap<u32, Task<L::Link>>,
+    last_linked: Instant,
+    alarm: Alarm,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +43,8 @@ struct Peer {
     /// Whether a Unix socket reached it, but memory could not be shared.
     is_apart: bool,
     parting: Option<Parting>,
+    /// Since when a shortage has held the link up, and the words for it.
+    shortage: Option<(Instant, String)>,
 }
 
 enum Task<Link> {
@@ -53,7 +60,8 @@ enum Task<Link> {
 impl<L: Linker> Links<L> {
     pub(super) fn new(directory: Directory, linker: L, bell: Arc<Bell>) -> Self {
         let peers = vec![Peer::default(); directory.roster.size() as usize];
-        Self { directory, linker: Arc::new(linker), bell, peers, tasks: BTreeMap::new() }
+        let (linker, tasks, alarm) = (Arc::new(linker), BTreeMap::new(), Alarm::default());
+        Self { directory, linker, bell, peers, tasks, last_linked: Instant::now(), alarm }
     }
 
     pub(super) fn want(&mut self, rank: u32) {
@@ -65,7 +73,7 @@ impl<L: Linker> Links<L> {
         if rank != self.directory.roster.rank() {
             self.tasks.entry(rank).or_insert(Task::Due(Instant::now()));
         } else if let Err(error) = self.linker.loopback().and_then(|link| self.attach(rank, link)) {
-            self.part(rank, Parting::Unreachable(error.to_string()));
+            self.part(rank, Parting::Unreachable(with_remedy(error)));
         }
     }
 
@@ -89,17 +97,19 @@ impl<L: Linker> Links<L> {
         let Some(Task::Shaking(handshake, _)) = self.tasks.remove(&rank) else { return };
         let may_fall_back =
             handshake.is_local && self.directory.roster.transport_to(rank) == TransportChoice::Auto;
-        let outcome = handshake.finish().and_then(|link| Ok(self.attach(rank, link)?));
+        let outcome = handshake.finish().and_then(|link| {
+            self.attach(rank, link).map_err(|error| Setback::Failed(error.into()))
+        });
         let peer = &mut self.peers[rank as usize];
         match (outcome, peer.parting.clone()) {
-            (_, Some(parting)) => self.linker.parted(rank, parting),
+            (_, Some(parting)) => self.report(rank, parting),
             (Ok(()), None) => {}
-            (Err(error), None) if may_fall_back => {
+            (Err(Setback::Failed(error)), None) if may_fall_back => {
                 tracing::warn!(rank, %error, "cannot share memory, so trying the network");
                 peer.is_apart = true;
                 self.retry(rank, Instant::now());
             }
-            (Err(error), None) => self.fail(rank, error),
+            (Err(setback), None) => self.suffer(rank, setback),
         }
     }
 
@@ -121,9 +131,19 @@ impl<L: Linker> Links<L> {
             Some(Task::Shaking(..)) => {}
             _ => {
                 self.tasks.remove(&rank);
-                self.linker.parted(rank, parting);
+                self.report(rank, parting);
             }
         }
+    }
+
+    /// A peer that a long shortage has kept out gives up at about the same time as this rank would,
+    /// and its departure must not hide the cause.
+    fn report(&self, rank: u32, parting: Parting) {
+        let shortage = self.peers[rank as usize].shortage.as_ref();
+        let cause = shortage.filter(|(since, _)| since.elapsed() >= self.directory.silence / 2);
+        let unreachable =
+            |(_, words): &(_, String)| Parting::Unreachable(self.explain(rank, words));
+        self.linker.parted(rank, cause.map_or(parting, unreachable));
     }
 
     pub(super) fn advance(&mut self, ready: &Ready, now: Instant) {
@@ -191,6 +211,9 @@ impl<L: Linker> Links<L> {
         match outcome {
             Ok((Verdict::Welcome, socket)) => self.shake(rank, socket, Some(since)),
             Ok((Verdict::Declined, _)) => self.fail(rank, "it has given this rank up"),
+            Err(failure) if failure.reason == Reason::Short => {
+                self.hold(rank, failure.to_string());
+            }
             Err(failure) if failure.reason != Reason::Busy => self.fail(rank, failure),
             Ok((Verdict::Crossed, _)) | Err(_) => self.retry(rank, Instant::now() + PAUSE),
         }
@@ -205,13 +228,43 @@ impl<L: Linker> Links<L> {
             dialled.is_some(),
         ) {
             Ok(handshake) => drop(self.tasks.insert(rank, Task::Shaking(handshake, dialled))),
-            Err(error) => self.fail(rank, error),
+            Err(setback) => self.suffer(rank, setback),
         }
+    }
+
+    fn suffer(&mut self, rank: u32, setback: Setback) {
+        match setback {
+            Setback::ShortHere(shortage) => {
+                if self.hold(rank, format!("this rank {shortage}")) >= SLOW_CALL {
+                    self.alarm.raise(shortage);
+                }
+            }
+            Setback::ShortThere(shortage) => {
+                self.hold(rank, format!("it {shortage}"));
+            }
+            Setback::Failed(error) => self.fail(rank, error),
+        }
+    }
+
+    /// Tries again unless a shortage has stopped all linking for too long. Returns how long it has.
+    fn hold(&mut self, rank: u32, words: String) -> Duration {
+        let (now, shortage) = (Instant::now(), &mut self.peers[rank as usize].shortage);
+        let since = shortage.take().map_or(now, |(since, _)| since);
+        *shortage = Some((since, words.clone()));
+        let stalled = now - since.max(self.last_linked);
+        self.tasks.remove(&rank);
+        if stalled < self.directory.silence {
+            self.retry(rank, now + PAUSE);
+        } else {
+            self.part(rank, Parting::Unreachable(self.explain(rank, words)));
+        }
+        stalled
     }
 
     fn attach(&mut self, rank: u32, link: L::Link) -> std::io::Result<()> {
         self.linker.attach(rank, link)?;
-        self.peers[rank as usize].is_linked = true;
+        let peer = &mut self.peers[rank as usize];
+        (peer.is_linked, peer.shortage, self.last_linked) = (true, None, Instant::now());
         Ok(())
     }
 
@@ -222,9 +275,13 @@ impl<L: Linker> Links<L> {
     }
 
     fn fail(&mut self, rank: u32, reason: impl std::fmt::Display) {
-        let reason =
-            format!("no link could be made to {}: {reason}", self.directory.describe(rank));
+        let reason = self.explain(rank, reason);
         tracing::debug!(reason);
         self.tasks.insert(rank, Task::Failed(reason, Instant::now() + GRACE));
+    }
+
+    fn explain(&self, rank: u32, reason: impl std::fmt::Display) -> String {
+        let peer = self.directory.describe(rank);
+        with_remedy(format_args!("no link could be made to {peer}: {reason}"))
     }
 }

@@ -107,20 +107,28 @@ impl Dialler {
     }
 }
 
+type Work = Box<dyn FnOnce() + Send>;
+
 /// The handle of the thread. Dropping it stops the thread, and tells the job that this rank died.
 pub struct Switchboard {
     bell: Arc<Bell>,
-    inbox: Option<Receiver<Order>>,
+    /// Until it is started: the orders so far, and the way to hand the thread its work.
+    idle: Option<(Receiver<Order>, Sender<Work>)>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Switchboard {
-    /// A switchboard that keeps requests for links until it is started.
+    /// A switchboard that keeps requests for links until it is started. It takes its thread now,
+    /// while the other ranks can still be told of a failure.
     pub fn new() -> Result<Self, Error> {
         let (orders, inbox) = channel();
         let signal =
             eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).cannot("make an eventfd")?;
-        Ok(Self { bell: Arc::new(Bell { orders, signal }), inbox: Some(inbox), thread: None })
+        let (assign, work) = channel::<Work>();
+        let thread = std::thread::Builder::new().name("pinwire-links".into());
+        let thread = thread.spawn(move || work.recv().map_or((), |work| work()));
+        let thread = Some(thread.cannot("start a thread")?);
+        Ok(Self { bell: Arc::new(Bell { orders, signal }), idle: Some((inbox, assign)), thread })
     }
 
     /// The means to ask for links.
@@ -136,11 +144,11 @@ impl Switchboard {
         settings: &Settings,
         linker: impl Linker,
     ) -> Result<(), Error> {
-        let inbox = self.inbox.take().ok_or("it runs already").cannot("start the switchboard")?;
+        let action = "start the switchboard";
+        let (inbox, assign) = self.idle.take().ok_or("it runs already").cannot(action)?;
         let (report, outcome) = channel();
         let operator = Operator::new(job, settings, linker, self.bell.clone(), inbox, report);
-        let thread = std::thread::Builder::new().name("pinwire-links".into());
-        self.thread = Some(thread.spawn(|| operator.run()).cannot("start a thread")?);
+        assign.send(Box::new(|| operator.run())).cannot(action)?;
         outcome.recv().cannot("connect to the other ranks")?
     }
 
@@ -150,6 +158,7 @@ impl Switchboard {
     }
 
     fn stop(&mut self, parting: Parting) {
+        self.idle = None;
         if let Some(thread) = self.thread.take() {
             self.bell.ring(Order::Stop(parting));
             // A waker that attaching a link runs may drop the last handle, on that very thread.

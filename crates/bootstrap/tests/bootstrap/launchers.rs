@@ -73,12 +73,17 @@ fn a_slurm_step_meets_on_its_first_node() {
 }
 
 #[test]
-fn a_rank_0_that_slurm_put_off_the_first_node_says_so() {
-    let first = format!("{SLURM};SLURM_STEP_NODELIST=n[1-2];SLURM_PROCID=0");
-    assert_eq!(meeting_place(&format!("{first};SLURM_NODEID=0")), "0 of 4 at n1:27023");
-    let moved = format!("{first};SLURM_NODEID=1");
-    assert_fails(detect(&moved), &["rank 0 on n1", "--mpi=pmix", "PINWIRE_COORDINATOR"]);
-    assert_eq!(meeting_place(&format!("{moved};PINWIRE_COORDINATOR=n2:99")), "0 of 4 at n2:99");
+fn the_first_task_of_the_first_node_listens_whatever_its_rank() {
+    for (more, is_chair) in [
+        ("SLURM_PROCID=0;SLURMD_NODENAME=n1;SLURM_LOCALID=0", true),
+        ("SLURM_PROCID=0;SLURMD_NODENAME=n2;SLURM_LOCALID=0", false),
+        ("SLURM_PROCID=2;SLURMD_NODENAME=n1;SLURM_LOCALID=0", true),
+        ("SLURM_PROCID=3;SLURMD_NODENAME=n1;SLURM_LOCALID=1", false),
+        ("SLURM_PROCID=0;SLURMD_NODENAME=n2;PINWIRE_COORDINATOR=n2:99", true),
+    ] {
+        let launcher = detect(&format!("{SLURM};SLURM_STEP_NODELIST=n[1-2];{more}")).unwrap();
+        assert!(matches!(launcher, Launcher::Slurm(place) if place.is_chair == is_chair), "{more}");
+    }
 }
 
 #[test]
@@ -87,6 +92,8 @@ fn torchrun_meets_beside_its_own_port_unless_told_where() {
         ("", "n1:22500"),
         ("LOCAL_WORLD_SIZE=4", "@pinwire-torchrun-29500"),
         ("PINWIRE_PORTS=4000-4100", "n1:4008"),
+        ("PINWIRE_PORTS=29500-29599", "n1:29501"),
+        ("PINWIRE_COORDINATOR=[FE80::1%enP2s0]:99", "[fe80::1%enP2s0]:99"),
         ("PINWIRE_COORDINATOR=n2:99", "n2:99"),
     ] {
         let variables = format!("RANK=3;WORLD_SIZE=4;MASTER_ADDR=n1;MASTER_PORT=29500;{more}");
@@ -101,13 +108,16 @@ fn what_is_left_of_an_outer_job_of_one_never_splits_a_larger_job() {
     for (outer, inner, larger) in [
         ("RANK=0;WORLD_SIZE=1", mpirun, "OMPI_COMM_WORLD_SIZE"),
         ("RANK=0;WORLD_SIZE=1", "PMI_FD=9;PMI_RANK=1;PMI_SIZE=4", "PMI_SIZE"),
+        ("RANK=0;WORLD_SIZE=1;TORCHELASTIC_RUN_ID=none", mpirun, "OMPI_COMM_WORLD_SIZE"),
+        ("PINWIRE_RANK=0;PINWIRE_SIZE=1;PINWIRE_COORDINATOR=@a", mpirun, "OMPI_COMM_WORLD_SIZE"),
+        ("PINWIRE_RANK=0;PINWIRE_SIZE=1;PINWIRE_COORDINATOR=@a", "PBS_TASKNUM=2", "PBS_TASKNUM"),
         ("RANK=0;WORLD_SIZE=1", &step, "SLURM_STEP_NUM_TASKS"),
         ("PMI_FD=9;PMI_RANK=0;PMI_SIZE=1", mpirun, "OMPI_COMM_WORLD_SIZE"),
     ] {
         assert_fails(detect(&format!("{outer};{inner}")), &["a job of one rank", larger]);
     }
     for (more, launcher) in [
-        ("RANK=0;WORLD_SIZE=1;TORCHELASTIC_RUN_ID=none", "torchrun"),
+        ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.6.2", "srun"),
         ("PMIX_RANK=0;PMIX_NAMESPACE=slurm.pmix.7.0", "srun"),
         ("PMIX_RANK=1;PMIX_NAMESPACE=slurm.pmix.7.2", "PMIx"),
     ] {
@@ -117,7 +127,7 @@ fn what_is_left_of_an_outer_job_of_one_never_splits_a_larger_job() {
 
 #[test]
 fn the_only_task_of_a_step_is_free_to_start_a_job_of_its_own() {
-    let shell = "SLURM_PROCID=0;SLURM_STEP_NUM_TASKS=1;SLURM_STEP_ID=0;SLURM_STEP_NODELIST=n1";
+    let shell = "SLURM_PROCID=0;SLURM_STEP_NUM_TASKS=1;SLURM_JOB_ID=7;SLURM_STEP_ID=0;SLURM_STEP_NODELIST=n1";
     for (more, is_idle) in [
         ("", true),
         ("SLURM_STEP_ID=4294967290", true),
@@ -134,5 +144,27 @@ fn the_only_task_of_a_step_is_free_to_start_a_job_of_its_own() {
             is_idle,
             "{more}"
         );
+    }
+}
+
+#[test]
+fn a_task_of_blaunch_or_pbsdsh_is_refused_but_their_batch_scripts_run_alone() {
+    for task in [
+        "LSF_PM_TASKID=1;LSB_DJOB_NUMPROC=4",
+        "PBS_TASKNUM=2",
+        "PBS_TASKNUM=0000000A",
+        "PBS_TASKNUM=40000001",
+    ] {
+        assert_fails(detect(task), &[task.split('=').next().unwrap(), "PINWIRE_COORDINATOR"]);
+        assert_eq!(detect(&format!("{task};PINWIRE_RANK=0;PINWIRE_SIZE=1")), Ok(Launcher::None));
+        let by_hand = format!("{task};PINWIRE_RANK=1;PINWIRE_SIZE=4;PINWIRE_COORDINATOR=n1:9");
+        assert_eq!(meeting_place(&by_hand), "1 of 4 at n1:9");
+    }
+    for script in [
+        "LSB_JOBID=7;LSB_DJOB_NUMPROC=4",
+        "LSF_PM_TASKID=1;LSB_DJOB_NUMPROC=1",
+        "PBS_TASKNUM=1;PBS_NODENUM=0;PBS_VNODENUM=0;PBS_NP=8",
+    ] {
+        assert_eq!(detect(script), Ok(Launcher::None));
     }
 }

@@ -104,7 +104,7 @@ fn every_rank_hears_why_one_could_not_prepare() {
         start(move || {
             Job::join_with(open(), &Settings::default(), |roster| match roster.rank() {
                 1 => Err("its device is missing".into()),
-                _ => Ok(()),
+                _ => Ok(Default::default()),
             })
         })
     });

@@ -106,3 +106,29 @@ fn sixteen_ranks_run_with_a_small_dev_shm_and_no_process_vm_readv() {
         serde_json::from_slice(&finish(&mut sandbox(script)).exited(0).stdout).unwrap();
     assert_eq!((&report["ranks"], &report["links"][0]["transport"]), (&json!(16), &json!("shm")));
 }
+
+#[test]
+#[ignore = "needs Open MPI, MPICH and namespaces"]
+fn of_run_and_another_launcher_the_inner_one_makes_the_group() {
+    let nest = |launchers: &str| {
+        finish(&mut sandbox(&format!(
+            "ip link set lo up; mount -t tmpfs none /run; export TMPDIR=/run
+             {launchers} pinwire bench barrier --time 1ms --json"
+        )))
+    };
+    let mpirun = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none";
+    for launcher in [mpirun, "mpiexec.mpich"] {
+        for launchers in [
+            format!("pinwire run -n 1 -- {launcher} -n 3"),
+            format!("{launcher} -n 1 pinwire run -n 3 --"),
+        ] {
+            let report: Value = serde_json::from_slice(&nest(&launchers).exited(0).stdout).unwrap();
+            assert_eq!(report["ranks"], 3, "{launchers}");
+        }
+    }
+    // As when a daemon starts the tasks, no ancestor shows which launcher is inside.
+    nest("pinwire run -n 2 -- env PBS_TASKNUM=2 unshare --pid --mount-proc --fork")
+        .exited(125)
+        .said("PBS_TASKNUM=2")
+        .said("PINWIRE_SIZE=2");
+}

@@ -1,19 +1,16 @@
 //! One rank's engine and connections, shared by all of its groups.
 
-use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use pinwire_bootstrap::settings::{Helper, TransportChoice, Wait};
-use pinwire_bootstrap::{Job, Meeting, Roster, Settings, Switchboard};
-use pinwire_engine::{Config, Driver, Engine, Fault, PeerId, Policy, Spin};
-use pinwire_memory::Pool;
+use pinwire_bootstrap::settings::TransportChoice;
+use pinwire_bootstrap::{Meeting, Roster, Settings, Switchboard};
+use pinwire_engine::{Driver, Fault, PeerId};
 use pinwire_os::fork::Origin;
-use pinwire_transport_shm::Shm;
-use pinwire_transport_tcp::Tcp;
 
 use super::linker::Linker;
+use super::parts::Parts;
 use super::reception::Reception;
-use super::verbs::{self, Verbs};
 use super::{Fabric, Transport, cannot, exit, from_bootstrap};
 use crate::collective::Tasks;
 use crate::{Error, Group};
@@ -35,30 +32,10 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     /// Joins the job, and returns once this rank may send to any other.
     pub(super) fn start(meeting: Meeting<'_>, settings: Settings) -> Result<Arc<Self>, Error> {
-        let shm =
-            Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
-        let origin = Origin::here().map_err(cannot("register a fork handler"))?;
-        let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
-        let mut verbs = Ok(None);
-        let job = Job::join_with(meeting, &settings, |roster| {
-            verbs = verbs::open(&settings, roster);
-            verbs.as_ref().map(|_| ()).map_err(Error::to_string)
-        });
-        // This rank's own failure comes before the job's report of it.
-        let (verbs, job) = (verbs?, job.map_err(from_bootstrap)?);
+        let (job, Parts { driver, mut switchboard, origin, device }) =
+            Parts::join(meeting, &settings)?;
         let roster = job.roster.clone();
-        let device = verbs.as_ref().map(|verbs| verbs.describe().to_string());
-        let handshakers = (shm.handshaker(), verbs.as_ref().map(Verbs::handshaker));
-
-        let mut switchboard = Switchboard::new().map_err(from_bootstrap)?;
-        let driver = drive(Fabric::new(shm, verbs, tcp), &settings, &roster, &switchboard)?;
-        let linker = Linker {
-            driver: driver.clone(),
-            roster: roster.clone(),
-            shm: handshakers.0,
-            verbs: handshakers.1,
-            fallback_warning: Once::new(),
-        };
+        let linker = Linker::new(driver.clone(), roster.clone());
         let started = switchboard.start(job, &settings, linker).map_err(from_bootstrap);
         let switchboard = Mutex::new(Some(switchboard));
         let endpoint = Arc::new(Self {
@@ -159,38 +136,4 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         self.close_or_warn();
     }
-}
-
-fn drive(
-    fabric: Fabric,
-    settings: &Settings,
-    roster: &Roster,
-    switchboard: &Switchboard,
-) -> Result<Driver<Fabric>, Error> {
-    let descriptors = fabric.descriptors().map_err(cannot("duplicate a descriptor"))?;
-    let config = Config {
-        me: PeerId(roster.rank()),
-        budget: settings.budget,
-        expected_peers: roster.size() as usize,
-        receive_limit: settings.receive_limit,
-        pool: Pool::global().clone(),
-    };
-    let policy = Policy {
-        spin: match settings.wait {
-            Wait::Spin => Spin::Always,
-            Wait::Auto if roster.is_crowded() => Spin::Never,
-            Wait::Auto => Spin::Briefly,
-        },
-        helper_spins: settings.helper == Helper::Spin,
-        stall_after: if settings.stall_report.is_zero() {
-            Duration::MAX
-        } else {
-            settings.stall_report
-        },
-    };
-    let dialler = switchboard.dialler();
-    Driver::start(Engine::new(fabric, config), descriptors, policy, move |peer| {
-        dialler.dial(peer.0)
-    })
-    .map_err(cannot("start the helper thread"))
 }

@@ -12,11 +12,11 @@ use super::fabric::{Fabric, Link};
 use super::verbs;
 
 pub(super) struct Linker {
-    pub(super) driver: Driver<Fabric>,
-    pub(super) roster: Arc<Roster>,
-    pub(super) shm: pinwire_transport_shm::Handshaker,
-    pub(super) verbs: Option<verbs::Handshaker>,
-    pub(super) fallback_warning: Once,
+    driver: Driver<Fabric>,
+    roster: Arc<Roster>,
+    shm: pinwire_transport_shm::Handshaker,
+    verbs: Option<verbs::Handshaker>,
+    fallback_warning: Once,
 }
 
 /// Makes a verbs link if both sides can, and else a TCP one. `warn` is told why verbs failed.
@@ -46,6 +46,11 @@ pub(super) fn over_network(
 }
 
 impl Linker {
+    pub(super) fn new(driver: Driver<Fabric>, roster: Arc<Roster>) -> Self {
+        let (shm, verbs) = driver.with(|engine| engine.transport().handshakers());
+        Self { driver, roster, shm, verbs, fallback_warning: Once::new() }
+    }
+
     fn note_fallback(&self, peer: u32, error: &LinkError) {
         tracing::debug!(peer, %error, "falling back to TCP");
         self.fallback_warning.call_once(|| {

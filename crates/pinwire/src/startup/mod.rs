@@ -5,6 +5,7 @@ mod endpoint;
 mod exit;
 mod fabric;
 mod linker;
+mod parts;
 mod reception;
 mod threads;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
@@ -12,6 +13,8 @@ mod verbs;
 
 use std::fmt::Display;
 use std::io::Write;
+
+use pinwire_bootstrap::with_remedy;
 
 pub use builder::{Builder, init, local};
 pub(crate) use endpoint::Endpoint;
@@ -29,7 +32,9 @@ pub(crate) fn from_bootstrap(error: pinwire_bootstrap::Error) -> Error {
 }
 
 pub(crate) fn cannot<E: Display>(action: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::new(ErrorKind::Startup, format!("cannot {action}: {cause}"))
+    move |cause| {
+        Error::new(ErrorKind::Startup, with_remedy(format_args!("cannot {action}: {cause}")))
+    }
 }
 
 /// Says that the job will be slower than it could be, where a program with no subscriber shows it too.

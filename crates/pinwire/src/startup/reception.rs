@@ -15,7 +15,7 @@ use crate::{Error, Group};
 /// What an endpoint needs for newcomers. None of it costs anything before the first.
 pub(super) struct Reception {
     next_id: AtomicU32,
-    lookout: Mutex<Option<Lookout>>,
+    lookout: Mutex<Option<Arc<Lookout>>>,
     /// The names of this endpoint's own lobbies.
     lobbies: Mutex<Vec<String>>,
     /// Whether a device has been looked for since start-up. Locked meanwhile.
@@ -50,6 +50,7 @@ impl Endpoint {
             let apart = Self::start(alone.map_err(from_bootstrap)?, open()?.settings.clone())?;
             return Self::meet(&Arc::downgrade(&apart), introduction);
         }
+        open()?.lookout().map_err(cannot("start a thread"))?;
         let link = Self::link(&open, &mut introduction).map_err(cannot(action))?;
         let (rank, context) = (introduction.is_dialler().into(), Context(introduction.nonce & !1));
         let endpoint = open()?;
@@ -111,19 +112,23 @@ impl Endpoint {
         Ok(self.driver.with(|engine| engine.transport().handshakers().1))
     }
 
+    /// Starts it if need be. That comes before any newcomer, who could not be told of a failure later.
+    pub(crate) fn lookout(&self) -> io::Result<Arc<Lookout>> {
+        let mut lookout = self.reception.lookout.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(lookout) = &*lookout {
+            return Ok(lookout.clone());
+        }
+        let driver = self.driver.clone();
+        let started = Lookout::start(move |id| report_end(&driver, PeerId(id)))?;
+        Ok(lookout.insert(started.into()).clone())
+    }
+
     fn admit(&self, link: Link, line: Line) -> io::Result<PeerId> {
-        let Reception { next_id, lookout, .. } = &self.reception;
+        let next_id = &self.reception.next_id;
         // Relaxed: the number orders nothing.
         let id = next_id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1));
         let guest = PeerId(id.map_err(|_| io::Error::other("every peer id has been used"))?);
-        let mut lookout = lookout.lock().unwrap_or_else(PoisonError::into_inner);
-        let lookout = match &mut *lookout {
-            Some(lookout) => lookout,
-            none => {
-                let driver = self.driver.clone();
-                none.insert(Lookout::start(move |id| report_end(&driver, PeerId(id)))?)
-            }
-        };
+        let lookout = self.lookout()?;
         // Under the engine's lock, so that the lookout cannot report a line that is not yet in place.
         self.driver.with_transport(|fabric| {
             lookout.watch(guest.0, &line)?;

@@ -9,6 +9,7 @@ mod events;
 mod failures;
 mod harness;
 mod processes;
+mod shortages;
 mod threads;
 #[cfg(feature = "verbs")]
 mod verbs;

@@ -1,6 +1,7 @@
 //! Each test here runs in namespaces of its own, which have no route out and end with it.
 
 mod launchers;
+mod nesting;
 mod networks;
 
 use std::process::Command;

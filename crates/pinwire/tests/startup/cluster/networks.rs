@@ -213,3 +213,41 @@ fn a_rank_that_was_given_up_does_not_go_on_alone_when_the_network_heals() {
         ranks[2].await_output("Err(Outnumbered)");
     });
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn hosts_with_only_link_local_addresses_in_common_make_a_job() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        make_hosts(2, "fe80::N/64");
+        let ranks = job(&program, &[0, 1, 1], "[fe80::1%eth0]:7000", "");
+        assert_transports(ranks, &["shm tcp tcp", "tcp shm shm", "tcp shm shm"]);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn containers_with_their_own_names_that_share_only_loopback_make_a_job() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        std::fs::write("/run/named", r#"hostname "box$PINWIRE_RANK"; exec "$@""#).unwrap();
+        for (asked, used) in [("auto", "shm"), ("shm", "shm"), ("tcp", "tcp")] {
+            let prefix = format!("PINWIRE_TRANSPORT={asked} unshare --uts sh -e /run/named");
+            let expected = [format!("shm {used}"), format!("{used} shm")];
+            assert_transports(program.job(2, &prefix), &expected.each_ref().map(String::as_str));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_range_of_ports_may_hold_the_one_that_torchrun_listens_on() {
+    let program = Program::new(report);
+    sandboxed(|| {
+        let _store = std::net::TcpListener::bind("0.0.0.0:29500").unwrap();
+        let job = "PINWIRE_PORTS=29500-29599 PINWIRE_SECRET=s PINWIRE_TRANSPORT=tcp WORLD_SIZE=2 \
+                   MASTER_ADDR=node0 MASTER_PORT=29500";
+        let ranks = (0..2).map(|rank| program.start(&format!("{job} RANK={rank}")));
+        assert_transports(ranks.collect(), &["shm tcp", "tcp shm"]);
+    });
+}

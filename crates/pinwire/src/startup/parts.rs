@@ -1,0 +1,85 @@
+//! Takes the descriptors, threads and devices that a rank needs, while the ranks are still meeting,
+//! so that all of them hear why one could not.
+
+use std::time::Duration;
+
+use pinwire_bootstrap::settings::{Helper, Wait};
+use pinwire_bootstrap::{Job, Meeting, Prepared, Roster, Settings, Switchboard};
+use pinwire_engine::{Config, Driver, Engine, PeerId, Policy, Spin};
+use pinwire_memory::Pool;
+use pinwire_os::fork::Origin;
+use pinwire_transport_shm::Shm;
+use pinwire_transport_tcp::Tcp;
+
+use super::{Fabric, cannot, from_bootstrap, verbs};
+use crate::Error;
+
+pub(super) struct Parts {
+    pub(super) driver: Driver<Fabric>,
+    pub(super) switchboard: Switchboard,
+    pub(super) origin: Origin,
+    pub(super) device: Option<String>,
+}
+
+impl Parts {
+    pub(super) fn join(meeting: Meeting<'_>, settings: &Settings) -> Result<(Job, Self), Error> {
+        let mut made = Ok(None);
+        let job = Job::join_with(meeting, settings, |roster| {
+            made = Self::make(settings, roster).map(Some);
+            let parts = made.as_ref().map_err(Error::to_string)?;
+            Ok(Prepared { has_device: parts.iter().any(|parts| parts.device.is_some()) })
+        });
+        // This rank's own failure comes before the job's report of it.
+        let parts = made?;
+        let job = job.map_err(from_bootstrap).inspect_err(|_| {
+            parts.iter().for_each(|parts| parts.driver.abort());
+        })?;
+        Ok((job, parts.ok_or("it was not prepared").map_err(cannot("start this rank"))?))
+    }
+
+    fn make(settings: &Settings, roster: &Roster) -> Result<Self, Error> {
+        let shm =
+            Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
+        let origin = Origin::here().map_err(cannot("register a fork handler"))?;
+        let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
+        let verbs = verbs::open(settings, roster)?;
+        let device = verbs.as_ref().map(|verbs| verbs.describe().to_string());
+        let switchboard = Switchboard::new().map_err(from_bootstrap)?;
+        let driver = drive(Fabric::new(shm, verbs, tcp), settings, roster, &switchboard)?;
+        Ok(Self { driver, switchboard, origin, device })
+    }
+}
+
+fn drive(
+    fabric: Fabric,
+    settings: &Settings,
+    roster: &Roster,
+    switchboard: &Switchboard,
+) -> Result<Driver<Fabric>, Error> {
+    let descriptors = fabric.descriptors().map_err(cannot("duplicate a descriptor"))?;
+    let config = Config {
+        me: PeerId(roster.rank()),
+        budget: settings.budget,
+        expected_peers: roster.size() as usize,
+        receive_limit: settings.receive_limit,
+        pool: Pool::global().clone(),
+    };
+    let policy = Policy {
+        spin: match settings.wait {
+            Wait::Spin => Spin::Always,
+            Wait::Auto if roster.is_crowded() => Spin::Never,
+            Wait::Auto => Spin::Briefly,
+        },
+        helper_spins: settings.helper == Helper::Spin,
+        stall_after: if settings.stall_report.is_zero() {
+            Duration::MAX
+        } else {
+            settings.stall_report
+        },
+    };
+    let dialler = switchboard.dialler();
+    Driver::start(Engine::new(fabric, config), descriptors, policy, move |peer| {
+        dialler.dial(peer.0)
+    })
+    .map_err(cannot("start the helper thread"))
+}
