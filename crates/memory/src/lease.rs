@@ -23,8 +23,11 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(lender) = &self.lender {
-            lender.take_back(self.token);
+        match self.lender.take() {
+            // The parent still holds the bytes, and even the lender's destructor would give them up.
+            Some(lender) if self.region.is_inherited() => std::mem::forget(lender),
+            Some(lender) => lender.take_back(self.token),
+            None => {}
         }
     }
 }

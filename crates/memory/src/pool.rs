@@ -2,7 +2,9 @@
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pinwire_os::fork::PerProcess;
 
 use crate::buddy::Buddy;
 use crate::region::Region;
@@ -48,10 +50,11 @@ impl Pool {
     /// The strictest alignment that a block can promise.
     pub const MAX_ALIGN: usize = PAGE;
 
-    /// The pool behind every [`Buf`](crate::Buf) that this process allocates.
+    /// The pool behind every [`Buf`](crate::Buf) that this process allocates. A forked child has
+    /// its own.
     pub fn global() -> &'static Self {
-        static GLOBAL: LazyLock<Pool> = LazyLock::new(Pool::default);
-        &GLOBAL
+        static GLOBAL: PerProcess<Pool> = PerProcess::new();
+        GLOBAL.get()
     }
 
     /// `len` bytes of whatever the block last held, aligned to the next power of two of `len`, up
@@ -110,7 +113,7 @@ impl Shelves {
             let wanted = (total / 4).clamp(SMALLEST_REGION, LARGEST_SHARED_REGION);
             (wanted.max(len).next_power_of_two(), UNIT)
         };
-        let region = Arc::new(Region::create(size)?);
+        let region = Arc::new(Region::create_for_buffers(size)?);
         let index = self.shelves.len();
         self.shelves.push(Shelf { region, unit, free: Buddy::new((size / unit).ilog2()) });
         Ok(&mut self.shelves[index])
@@ -153,6 +156,10 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        // The pool is the parent's, and a thread that the child lacks may hold its lock.
+        if self.region.is_inherited() {
+            return;
+        }
         #[cfg(feature = "poison")]
         crate::poison::fill(self);
         let mut pool = self.pool.lock();

@@ -1,26 +1,33 @@
 //! Mappings that another process can map too.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
+use pinwire_os::fork::Origin;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 use rustix::system::sysinfo;
+
+use crate::Limit;
+use crate::fork::{PrivateOnFork, Replacement};
 
 /// Names a region within its process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RegionId(pub u64);
 
-/// A page-aligned, shared mapping of an anonymous file whose size cannot change.
+/// A page-aligned mapping, as a rule of an anonymous file whose size cannot change.
 #[derive(Debug)]
 pub struct Region {
     id: RegionId,
+    /// Present if buffers lie in a shared mapping. It is dropped before the mapping and the file.
+    private_on_fork: Option<PrivateOnFork>,
     map: MmapRaw,
     file: Option<OwnedFd>,
+    origin: Origin,
     retired: AtomicBool,
 }
 
@@ -37,10 +44,35 @@ impl Region {
     /// Maps `size` zeroed bytes.
     pub fn create(size: usize) -> io::Result<Self> {
         check_size(size)?;
-        let file = fs::memfd_create("pinwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        // The kernel would end the process with a signal.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| size as u64 > limit) {
+            return Err(Limit::FileSize.into());
+        }
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create("pinwire", flags).map_err(Limit::blame)?;
         fs::ftruncate(&file, size as u64)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok(Self::new(MmapOptions::new().len(size).map_raw(&file)?, Some(file)))
+        Self::new(MmapOptions::new().len(size).map_raw(&file).map_err(Limit::blame)?, Some(file))
+    }
+
+    /// As [`Region::create`], for a pool. If the process may make no file, the region has none, and
+    /// its blocks reach same-host peers as copies.
+    pub(crate) fn create_for_buffers(size: usize) -> io::Result<Self> {
+        let lacks_file =
+            |error| matches!(Limit::behind(error), Some(Limit::OpenFiles | Limit::FileSize));
+        let mut region = match Self::create(size) {
+            Err(ref error) if lacks_file(error) => Self::new(
+                MmapOptions::new().len(size).map_anon().map_err(Limit::blame)?.into(),
+                None,
+            )?,
+            region => region?,
+        };
+        if let Some(file) = &region.file {
+            let replacement = Replacement::File(file.as_raw_fd());
+            // SAFETY: the region drops its mapping and its file later.
+            region.private_on_fork = Some(unsafe { PrivateOnFork::new(&region.map, replacement) }?);
+        }
+        Ok(region)
     }
 
     /// Maps the whole of a peer's region, and keeps no descriptor for it.
@@ -49,13 +81,25 @@ impl Region {
         if !fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the region is not sealed"));
         }
-        Ok(Self::new(MmapRaw::map_raw(&file)?, None))
+        Self::new(MmapRaw::map_raw(&file).map_err(Limit::blame)?, None)
     }
 
-    fn new(map: MmapRaw, file: Option<OwnedFd>) -> Self {
+    /// As [`Region::open`], for a region of a peer's pool.
+    pub fn open_for_buffers(file: BorrowedFd<'_>) -> io::Result<Self> {
+        let mut region = Self::open(file)?;
+        let mut options = MmapOptions::new();
+        // SAFETY: nothing is read through the second mapping, and the region drops its own later.
+        region.private_on_fork = Some(unsafe {
+            let ready = options.len(region.size()).no_reserve_swap().map_copy_read_only(&file);
+            PrivateOnFork::new(&region.map, ready.map_or(Replacement::None, Replacement::Ready))
+        }?);
+        Ok(region)
+    }
+
+    fn new(map: MmapRaw, file: Option<OwnedFd>) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let id = RegionId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self { id, map, file, retired: AtomicBool::new(false) }
+        let (id, origin) = (RegionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)), Origin::here()?);
+        Ok(Self { id, private_on_fork: None, map, file, origin, retired: AtomicBool::new(false) })
     }
 
     /// This process's name for the region.
@@ -76,9 +120,15 @@ impl Region {
         self.map.len()
     }
 
-    /// The descriptor to pass to a peer. Only a region made by [`Region::create`] has one.
+    /// The descriptor to pass to a peer. A peer's region has none, and a pool's may lack one.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.file.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Whether this is a forked child, whose copy of the region no peer or device can see.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.origin.is_elsewhere()
     }
 
     /// Whether its pool has given the region up, so that whoever registered or shared it should
@@ -93,18 +143,14 @@ impl Region {
     }
 }
 
-/// Refuses sizes for which the kernel would end the process: at once for a file past its limit, and
-/// on use for more memory than the host has.
+/// The kernel would grant more memory than the host has, and end the process when it is used.
 fn check_size(size: usize) -> io::Result<()> {
     let host = sysinfo();
     let memory = (host.totalram as usize).saturating_add(host.totalswap as usize);
     let memory = memory.saturating_mul(host.mem_unit as usize);
-    let text = match getrlimit(Resource::Fsize).current {
-        _ if size > memory => format!("this host has only {memory} bytes of memory and swap"),
-        Some(limit) if size as u64 > limit => {
-            format!("shared memory of {size} bytes is past the limit on file size; raise ulimit -f")
-        }
-        _ => return Ok(()),
-    };
-    Err(io::Error::new(io::ErrorKind::OutOfMemory, text))
+    if size > memory {
+        let text = format!("this host has only {memory} bytes of memory and swap");
+        return Err(io::Error::new(io::ErrorKind::OutOfMemory, text));
+    }
+    Ok(())
 }

@@ -53,7 +53,8 @@ impl Span {
     /// Where the bytes lie, if they are from one of this process's pools.
     pub fn place(&self) -> Option<Place<'_>> {
         let Keeper::Pool(Block { region, .. }) = self.root() else { return None };
-        Some(Place { region, offset: self.start.addr().get() - region.base().addr().get() })
+        let offset = self.start.addr().get() - region.base().addr().get();
+        (!region.is_inherited()).then_some(Place { region, offset })
     }
 
     /// Whether the bytes are a borrowed slice, which must be let go before its owner returns.
