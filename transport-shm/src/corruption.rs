@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pinwire_engine::transport::{
     Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
 };
-use pinwire_memory::{Pool, Span};
+use pinwire_memory::{Pool, Span, Words};
 
 use crate::Shm;
 use crate::cells::Cells;
@@ -134,6 +134,15 @@ fn a_false_deed_fails_the_link() {
     refuses(kind::HOMECOMING, |deed| deed.len += 1, "not lent");
     refuses(kind::HOMECOMING, |deed| deed.offset += 1, "not lent");
     refuses(kind::HOMECOMING, |deed| deed.offset = usize::MAX, "not lent");
+}
+
+#[test]
+fn a_gift_of_part_of_a_window_fails_the_link() {
+    let (mut victim, words) = (Victim::new(), Words::create(64).unwrap());
+    victim.shm.share_window(PEER, &words);
+    let deed = Deed { token: 0, region: words.region().id().0, offset: 0, len: 64 };
+    assert!(victim.forger().push(kind::GIFT, &[0; 4], bytemuck::bytes_of(&deed)));
+    assert!(victim.fails_with("unknown region").gifts.is_empty());
 }
 
 #[test]

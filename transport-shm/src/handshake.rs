@@ -1,19 +1,20 @@
 //! Turns a connected socket into a link.
 
 use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::num::NonZeroI32;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pinwire_memory::Region;
+use pinwire_memory::{Limit, Region};
 use rustix::io::Errno;
 
-use crate::barrier;
 use crate::layout::{Home, Lane, VERSION};
 use crate::socket::{self, Listener, Speaker};
+use crate::{barrier, peer_reached};
 
 /// Added to [`VERSION`] by a process that has the asymmetric barrier.
 const IS_ASYMMETRIC: u64 = 1;
@@ -44,27 +45,33 @@ impl Handshaker {
     /// This blocks for as long as the socket's timeouts allow. The peer must already be
     /// authenticated.
     pub fn handshake(&self, socket: UnixStream, is_dialler: bool) -> io::Result<Link> {
+        let socket = Arc::new(socket);
+        self.share(&socket, is_dialler).inspect_err(|error| {
+            Limit::behind(error).inspect(|&limit| give_up(&socket, limit));
+        })
+    }
+
+    fn share(&self, socket: &Arc<UnixStream>, is_dialler: bool) -> io::Result<Link> {
         let is_asymmetric = barrier::is_asymmetric();
-        pass(&socket, VERSION | if is_asymmetric { IS_ASYMMETRIC } else { 0 }, &self.home)?;
-        let (greeting, home) = expect(&socket)?;
+        pass(socket, VERSION | if is_asymmetric { IS_ASYMMETRIC } else { 0 }, &self.home)?;
+        let (greeting, home) = expect(socket)?;
         let peers_home = Home::new(&map(home, Home::SIZE)?);
 
         let lanes = if is_dialler {
             let lanes = Region::create(2 * Lane::SIZE)?;
-            pass(&socket, VERSION, &lanes)?;
+            pass(socket, VERSION, &lanes)?;
             without_descriptor(&lanes)?
         } else {
-            map(expect(&socket)?.1, 2 * Lane::SIZE)?
+            map(expect(socket)?.1, 2 * Lane::SIZE)?
         };
-        socket::send(&socket, VERSION, None)?;
-        expect(&socket)?;
+        socket::send(socket, VERSION, None)?;
+        expect(socket)?;
 
         socket.set_nonblocking(true)?;
-        let socket = Arc::new(socket);
         Ok(Link {
-            process: pinwire_os::socket::peer_process(&socket),
+            process: pinwire_os::socket::peer_process(socket),
             speaker: Speaker(socket.clone()),
-            listener: Listener(socket),
+            listener: Listener(socket.clone()),
             output: Lane::new(&lanes, usize::from(!is_dialler)),
             input: Lane::new(&lanes, usize::from(is_dialler)),
             peers_home,
@@ -104,10 +111,21 @@ fn pass(socket: &UnixStream, word: u64, region: &Region) -> io::Result<()> {
     }
 }
 
+/// Tells the peer why, and stays until it has hung up, so that it does not fail on a write first.
+fn give_up(socket: &UnixStream, limit: Limit) {
+    if socket::send(socket, limit as u64, None).is_ok() && socket.shutdown(Shutdown::Write).is_ok()
+    {
+        while let Ok(Some(_)) = socket::receive(socket) {}
+    }
+}
+
 fn expect(socket: &UnixStream) -> io::Result<(u64, Option<OwnedFd>)> {
     let (kind, text) = match socket::receive(socket) {
         Ok(Some((word, file))) if word & !IS_ASYMMETRIC == VERSION => return Ok((word, file)),
-        Ok(Some(_)) => {
+        Ok(Some((word, _))) => {
+            if let Some(limit) = Limit::from_number(word) {
+                return Err(peer_reached(limit));
+            }
             (ErrorKind::InvalidData, "the peer runs another version of pinwire; rebuild both alike")
         }
         Ok(None) => (ErrorKind::UnexpectedEof, "the peer hung up before sharing its memory"),
@@ -120,7 +138,7 @@ fn expect(socket: &UnixStream) -> io::Result<(u64, Option<OwnedFd>)> {
 }
 
 fn map(file: Option<OwnedFd>, size: usize) -> io::Result<Arc<Region>> {
-    let region = socket::map(file)?;
+    let region = Arc::new(Region::open(file.ok_or(Limit::OpenFiles)?.as_fd())?);
     if region.size() != size {
         let text = format!("the peer shared {} bytes where {size} belong", region.size());
         return Err(io::Error::new(ErrorKind::InvalidData, text));

@@ -10,7 +10,7 @@ use crate::copy::PAGE;
 use crate::ring::RING_SIZE;
 use crate::signal::{Door, SIGNAL_SIZE};
 
-pub(crate) const VERSION: u64 = u64::from_be_bytes(*b"pwshm\0\x01\0");
+pub(crate) const VERSION: u64 = u64::from_be_bytes(*b"pwshm\0\x02\0");
 
 pub(crate) const RING_LINES: usize = 256;
 pub(crate) const MAX_PAYLOAD: usize = 8192;
@@ -53,7 +53,7 @@ impl Home {
 /// One direction of a link. A link's region is two of these, the dialler's output first.
 #[derive(Debug)]
 pub(crate) struct Lane {
-    /// Not zero once the producer has ended the link.
+    /// Odd once the producer has ended the link. The other bits number any limit that made it.
     pub(crate) is_closed: Cells<8>,
     pub(crate) arrivals: Cells<SIGNAL_SIZE>,
     pub(crate) room: Cells<SIGNAL_SIZE>,

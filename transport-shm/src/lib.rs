@@ -27,6 +27,7 @@ mod roster;
 mod shm;
 mod signal;
 mod socket;
+mod spare;
 mod waker;
 
 #[cfg(test)]
@@ -34,6 +35,12 @@ mod corruption;
 
 pub use handshake::{Handshaker, Link};
 pub use shm::Shm;
+
+/// The error for a peer that ended the link because it had reached `limit`.
+#[cold]
+fn peer_reached(limit: pinwire_memory::Limit) -> std::io::Error {
+    std::io::Error::other(format!("it could not share memory with this rank, since {limit}"))
+}
 
 /// The error for a peer that broke the protocol.
 #[cold]

@@ -5,9 +5,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use pinwire_os::fork::PerProcess;
+
 use crate::chunks::Chunk;
 use crate::gifts::Loans;
 use crate::socket::{Listener, Notice};
+use crate::spare::Spare;
 
 #[derive(Debug)]
 pub(crate) struct Remains {
@@ -23,7 +26,7 @@ impl Remains {
             return true;
         }
         loop {
-            match self.listener.next() {
+            match self.listener.next(&mut Spare::default()) {
                 Ok(Some(Notice::End)) => return true,
                 Ok(Some(_)) => {}
                 Ok(None) | Err(_) => return false,
@@ -34,8 +37,8 @@ impl Remains {
 
 /// Keeps the loans of a transport that is going away, and frees earlier ones that were released.
 pub(crate) fn bequeath(remains: impl IntoIterator<Item = Remains>) {
-    static ORPHANS: Mutex<Vec<Remains>> = Mutex::new(Vec::new());
-    let mut orphans = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner);
+    static ORPHANS: PerProcess<Mutex<Vec<Remains>>> = PerProcess::new();
+    let mut orphans = ORPHANS.get().lock().unwrap_or_else(PoisonError::into_inner);
     // Its chunks need no keeping: nobody is left to write them, and each peer has its own mapping.
     orphans.extend(remains.into_iter().filter(|remains| !remains.loans.is_empty()));
     orphans.retain(|remains| !remains.is_released());

@@ -49,6 +49,10 @@ impl Roster {
         self.get(peer).filter(|channel| channel.is_open())
     }
 
+    pub(crate) fn peers(&self) -> impl Iterator<Item = PeerId> + use<> {
+        (0..self.seats.len() as u32).map(PeerId)
+    }
+
     pub(crate) fn all(&mut self) -> impl Iterator<Item = &mut Channel> {
         self.seats.iter_mut().filter_map(|seat| seat.channel.as_deref_mut())
     }
@@ -104,9 +108,7 @@ impl Roster {
                 busy += 1;
             }
         }
-        if !signal::settle(self.channels(&self.watched[busy..]).flat_map(Channel::watchers)) {
-            return;
-        }
+        signal::settle(self.channels(&self.watched[busy..]).flat_map(Channel::watchers));
         for index in (busy..self.watched.len()).rev() {
             let seat = &mut self.seats[self.watched[index].index()];
             seat.is_watched = seat.channel.as_deref().is_some_and(Channel::has_work);

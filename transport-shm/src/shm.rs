@@ -18,6 +18,8 @@ use crate::layout::{Home, kind};
 use crate::regions::Shown;
 use crate::remains::{self, Remains};
 use crate::roster::Roster;
+use crate::socket::Contents;
+use crate::spare::Spare;
 use crate::waker::Waker;
 
 /// A ring that stays empty for this many turns, which is a fraction of a millisecond, is parked.
@@ -55,6 +57,8 @@ impl Shm {
         let home = Arc::new(Region::create(Home::SIZE)?);
         let Home { door, chunks } = Home::new(&home);
         let waker = Arc::new(Waker::new(door)?);
+        let mut spare = Spare::default();
+        spare.reserve();
         Ok(Self {
             roster: Roster::default(),
             turns: 0,
@@ -63,6 +67,7 @@ impl Shm {
                 waker,
                 chunks: Chunks::new(chunks),
                 shown: Shown::default(),
+                spare,
                 lendable,
             },
             remains: Vec::new(),
@@ -196,9 +201,9 @@ impl Transport for Shm {
 
     fn check(&mut self, _: &mut impl Sink) {
         let mut has_heard_remains = false;
-        self.commons.waker.consume(|peer| match self.roster.get(peer) {
+        self.commons.waker.consume(self.roster.peers(), |peer| match self.roster.get(peer) {
             Some(channel) => {
-                channel.listen();
+                channel.listen(&mut self.commons.spare);
                 self.roster.watch(peer);
             }
             None => has_heard_remains = true,
@@ -248,7 +253,10 @@ impl Transport for Shm {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         let (place, channel) = (payload.place()?, self.roster.open(peer)?);
         let key = [place.region.id().0, place.offset as u64, payload.len() as u64];
-        self.commons.shown.show(place.region, peer, channel.speaker()).then_some(key)
+        self.commons
+            .shown
+            .show(place.region, Contents::Buffers, peer, channel.speaker())
+            .then_some(key)
     }
 
     fn read(
@@ -260,7 +268,7 @@ impl Transport for Shm {
         into: Span,
     ) -> Result<(), Span> {
         let Some(channel) = self.roster.open(peer) else { return Err(into) };
-        let result = channel.start_read(read, key, len, into, &self.commons.waker);
+        let result = channel.start_read(read, key, len, into, &mut self.commons);
         self.schedule(peer);
         result
     }
@@ -276,14 +284,14 @@ impl Transport for Shm {
 
     fn share_window(&mut self, peer: PeerId, words: &Words) {
         if let Some(channel) = self.roster.open(peer) {
-            self.commons.shown.show(words.region(), peer, channel.speaker());
+            self.commons.shown.show(words.region(), Contents::Window, peer, channel.speaker());
         }
     }
 
     fn map_window(&mut self, peer: PeerId, window: RegionId) -> Option<Words> {
-        let region = self.roster.open(peer)?.region(window, &self.commons.waker);
+        let region = self.roster.open(peer)?.region(window, Contents::Window, &mut self.commons);
         self.schedule(peer);
-        // SAFETY: the peer names as a window only a region that it made as words.
+        // SAFETY: the peer shows as a window only a region that it made as words.
         region.ok().map(|region| unsafe { Words::adopt(region) })
     }
 }

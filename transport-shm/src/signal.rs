@@ -7,7 +7,8 @@
 //!
 //! A fence after each message would make the sender wait for every cache line to come back. So a
 //! notifier that has gone a while with no request says that it has stopped fencing, and the watcher
-//! has the kernel do it instead. Ranks that often sleep never pay for that system call.
+//! has the kernel do it instead. Ranks that often sleep never pay for that system call. A
+//! watcher that is denied the call has the notifier fence for good.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -19,6 +20,8 @@ use crate::layout::FENCED_CHANGES;
 const REQUEST: usize = 0;
 /// Set by the notifier while it uses only the light barrier.
 const IS_UNFENCED: usize = 8;
+/// Set by a watcher that has lost the heavy barrier.
+const NEEDS_FENCES: usize = 16;
 pub(crate) const SIGNAL_SIZE: usize = 128;
 
 /// One bit for each knocker that was used.
@@ -40,7 +43,7 @@ impl Watcher {
         Self { cells, requests: 0 }
     }
 
-    /// Asks for one knock after the next change. It holds once [`settle`] has succeeded.
+    /// Asks for one knock after the next change. It holds once [`settle`] has been called.
     pub(crate) fn request(&mut self, knocker: usize) {
         self.requests += KNOCKERS as u64;
         // Release: pairs with `Notifier::changed`, so that the knock follows our last answer.
@@ -53,12 +56,16 @@ impl Watcher {
     }
 }
 
-/// After `true`, any change that a fresh look misses will be followed by the knock that was
+/// After this, any change that a fresh look misses will be followed by the knock that was
 /// requested, and any knock that a fresh look misses will see the door as it is now.
-pub(crate) fn settle<'a>(watchers: impl IntoIterator<Item = &'a Watcher>) -> bool {
+pub(crate) fn settle<'a>(watchers: impl IntoIterator<Item = &'a Watcher>) {
     // Pairs with the full barriers of `Notifier::changed` and `Door::is_asleep`.
     barrier::full();
-    !watchers.into_iter().any(Watcher::is_unfenced) || barrier::heavy()
+    let mut unfenced = watchers.into_iter().filter(|watcher| watcher.is_unfenced()).peekable();
+    if unfenced.peek().is_some() && !barrier::heavy() {
+        // Relaxed: a notifier that misses it only costs another wait.
+        unfenced.for_each(|watcher| watcher.cells.word(NEEDS_FENCES).store(1, Relaxed));
+    }
 }
 
 /// The side that makes changes.
@@ -104,6 +111,8 @@ impl Notifier {
         if self.fences_left == 0 {
             // Release: pairs with `Watcher::is_unfenced`.
             self.cells.word(IS_UNFENCED).store(0, Release);
+            // Relaxed: see `settle`.
+            self.may_skip_fences &= self.cells.word(NEEDS_FENCES).load(Relaxed) == 0;
         }
         (self.granted, self.fences_left) = (request, FENCED_CHANGES);
         request as usize % KNOCKERS

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -11,13 +11,24 @@ use pinwire_memory::{Region, RegionId};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
 };
+
+use crate::spare::Spare;
 
 /// Any other word is a region's id.
 const BELL: u64 = 0;
 /// Added to the id of a region that is no longer needed.
 const RETIRED: u64 = 1 << 63;
+/// Added to the id of a window's region as it is shown.
+const WINDOW: u64 = 1 << 62;
+
+/// What a region holds. Its owner says so when it shows the region, which is then used in no other way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Buffers,
+    Window,
+}
 
 /// A word is too short for the kernel to split.
 pub(crate) fn send(socket: &UnixStream, word: u64, file: Option<BorrowedFd>) -> Result<(), Errno> {
@@ -55,13 +66,6 @@ pub(crate) fn receive(socket: &UnixStream) -> io::Result<Option<(u64, Option<Own
     Ok(Some((u64::from_ne_bytes(word), file)))
 }
 
-/// Maps a region whose descriptor should have come with a word.
-pub(crate) fn map(file: Option<OwnedFd>) -> io::Result<Arc<Region>> {
-    let missing =
-        "a peer's shared memory did not arrive; raise the limit on open files (ulimit -n)";
-    Region::open(file.ok_or_else(|| io::Error::other(missing))?.as_fd()).map(Arc::new)
-}
-
 /// The sending half. Dropping it tells the peer that we hold none of its memory, as exiting does.
 #[derive(Debug)]
 pub(crate) struct Speaker(pub(crate) Arc<UnixStream>);
@@ -73,8 +77,9 @@ impl Speaker {
     }
 
     /// Says whether the peer will get the region.
-    pub(crate) fn show(&self, region: &Region) -> bool {
-        region.descriptor().is_some_and(|file| send(&self.0, region.id().0, Some(file)).is_ok())
+    pub(crate) fn show(&self, region: &Region, contents: Contents) -> bool {
+        let word = region.id().0 | if contents == Contents::Window { WINDOW } else { 0 };
+        region.descriptor().is_some_and(|file| send(&self.0, word, Some(file)).is_ok())
     }
 
     /// Says whether the peer will hear of it.
@@ -93,7 +98,7 @@ impl Drop for Speaker {
 /// What a [`Speaker`] said.
 pub(crate) enum Notice {
     Bell,
-    Shown(RegionId, Option<OwnedFd>),
+    Shown(RegionId, Contents, Option<OwnedFd>),
     Retired(RegionId),
     /// The peer has let go of all our memory.
     End,
@@ -104,12 +109,23 @@ pub(crate) enum Notice {
 pub(crate) struct Listener(pub(crate) Arc<UnixStream>);
 
 impl Listener {
-    pub(crate) fn next(&self) -> io::Result<Option<Notice>> {
+    /// Releases `spare` if a region is next, to make room for its descriptor.
+    pub(crate) fn next(&self, spare: &mut Spare) -> io::Result<Option<Notice>> {
+        let mut word = BELL.to_ne_bytes();
+        match recv(&self.0, &mut word, RecvFlags::PEEK) {
+            Err(Errno::AGAIN) => return Ok(None),
+            Ok(_) if word != BELL.to_ne_bytes() => spare.release(),
+            _ => {}
+        }
         Ok(Some(match receive(&self.0) {
             Ok(None) => Notice::End,
             Ok(Some((BELL, _))) => Notice::Bell,
             Ok(Some((word, _))) if word & RETIRED != 0 => Notice::Retired(RegionId(word ^ RETIRED)),
-            Ok(Some((word, file))) => Notice::Shown(RegionId(word), file),
+            Ok(Some((word, file))) => {
+                let contents =
+                    if word & WINDOW == 0 { Contents::Buffers } else { Contents::Window };
+                Notice::Shown(RegionId(word & !WINDOW), contents, file)
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             Err(error) => return Err(error),
         }))

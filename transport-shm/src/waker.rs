@@ -52,13 +52,21 @@ impl Waker {
         }
     }
 
-    /// Names the peers whose sockets are readable. Any signal ends the sleep that was armed.
-    pub(crate) fn consume(&self, mut listen_to: impl FnMut(PeerId)) {
+    /// Names the peers whose sockets are readable, or `all` if the kernel will not say. Any signal
+    /// ends the sleep that was armed.
+    pub(crate) fn consume(
+        &self,
+        all: impl Iterator<Item = PeerId>,
+        mut listen_to: impl FnMut(PeerId),
+    ) {
         let mut space = [MaybeUninit::uninit(); EVENTS];
-        // Whatever is left, by an interruption or for lack of space, stays for the next call.
+        let take_nudges = || _ = rustix::io::read(&self.nudges, &mut [0; 8]);
+        // Whatever is left for lack of space stays for the next call.
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()))
         else {
-            return;
+            self.door.set_asleep(false);
+            take_nudges();
+            return all.for_each(listen_to);
         };
         if !events.is_empty() {
             self.door.set_asleep(false);
@@ -66,7 +74,7 @@ impl Waker {
         for event in events {
             match u32::try_from(event.data.u64()) {
                 Ok(peer) => listen_to(PeerId(peer)),
-                Err(_) => drop(rustix::io::read(&self.nudges, &mut [0; 8])),
+                Err(_) => take_nudges(),
             }
         }
     }

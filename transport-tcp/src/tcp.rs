@@ -162,7 +162,11 @@ impl Tcp {
     fn sweep(&mut self, sink: &mut impl Sink) -> bool {
         self.next_sweep = self.polls + SWEEP_EVERY;
         let mut events = [MaybeUninit::uninit(); EVENTS];
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, NO_WAIT) else { return false };
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, NO_WAIT) else {
+            // A sandbox may deny the call for good.
+            let (peers, ready) = (0..self.links.len() as u32, EventFlags::IN | EventFlags::OUT);
+            return peers.filter(|&peer| self.visit(PeerId(peer), ready, sink)).count() > 0;
+        };
         for &mut epoll::Event { flags, data, .. } in &mut *events {
             self.visit(PeerId(data.u64() as u32), flags, sink);
         }

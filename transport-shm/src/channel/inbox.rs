@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use pinwire_engine::transport::{PeerId, Sink, StreamId};
-use pinwire_memory::{Region, RegionId, Span};
+use pinwire_memory::{Lender, Limit, Region, RegionId, Span};
 
 use super::Commons;
 use crate::cells::Cells;
 use crate::chunks::{CHUNK, CHUNKS_SIZE};
 use crate::copy::copy;
-use crate::corrupt;
 use crate::gifts::{Deed, Loans, Tenancy};
 use crate::layout::kind;
 use crate::peek::Taker;
 use crate::regions::Mapped;
 use crate::ring::Record;
-use crate::socket::{Listener, Notice};
-use crate::waker::Waker;
+use crate::socket::{Contents, Listener, Notice};
+use crate::spare::Spare;
+use crate::{corrupt, peer_reached};
 
 /// What it takes to make sense of a peer's records.
 #[derive(Debug)]
@@ -71,7 +71,7 @@ impl Inbox {
                 }
             }
             kind::OFFER => {}
-            kind::GIFT => sink.gift(self.peer, header, self.lease(deed()?, &commons.waker)?),
+            kind::GIFT => sink.gift(self.peer, header, self.lease(deed()?, commons)?),
             kind::HOMECOMING => {
                 let loan = self.loans.come_home(deed()?);
                 let (span, lent) =
@@ -107,8 +107,16 @@ impl Inbox {
         }
     }
 
-    fn lease(&mut self, deed: Deed, waker: &Waker) -> io::Result<Span> {
-        let region = self.region(RegionId(deed.region), waker)?;
+    fn lease(&mut self, deed: Deed, commons: &mut Commons) -> io::Result<Span> {
+        let id = RegionId(deed.region);
+        let region = match self.region(id, Contents::Buffers, commons) {
+            Ok(region) => region,
+            Err(cause) => {
+                let copy = self.regions.copy_out(id, deed.offset, deed.len).ok_or(cause)?;
+                self.tenancy.take_back(deed.token);
+                return Ok(copy);
+            }
+        };
         // SAFETY: the peer keeps the span among its loans until it gets the token back or hears the
         // socket end, which the tenancy prevents.
         unsafe { Span::leased(region, deed.offset, deed.len, self.tenancy.clone(), deed.token) }
@@ -116,24 +124,30 @@ impl Inbox {
     }
 
     /// A region is on the socket before any record names it.
-    pub(super) fn region(&mut self, id: RegionId, waker: &Waker) -> io::Result<Arc<Region>> {
+    pub(super) fn region(
+        &mut self,
+        id: RegionId,
+        contents: Contents,
+        commons: &mut Commons,
+    ) -> io::Result<Arc<Region>> {
         if !self.regions.contains(id) {
             // Another thread may be asleep on a bell that is about to be swallowed.
-            waker.nudge();
-            self.listen()?;
+            commons.waker.nudge();
+            self.listen(&mut commons.spare)?;
         }
-        self.regions.get(id)
+        self.regions.get(id, contents)
     }
 
-    pub(super) fn listen(&mut self) -> io::Result<()> {
+    pub(super) fn listen(&mut self, spare: &mut Spare) -> io::Result<()> {
         while !self.has_heard_end {
-            match self.listener.next()? {
+            match self.listener.next(spare)? {
                 None => break,
                 Some(Notice::Bell) => {}
-                Some(Notice::Shown(id, file)) => self.regions.insert(id, file),
+                Some(Notice::Shown(id, contents, file)) => self.regions.insert(id, contents, file),
                 Some(Notice::Retired(id)) => self.regions.remove(id),
                 Some(Notice::End) => self.has_heard_end = true,
             }
+            spare.reserve();
         }
         Ok(())
     }
@@ -141,5 +155,11 @@ impl Inbox {
     pub(super) fn peer_has_closed(&self) -> bool {
         // Acquire: pairs with `Channel::end`.
         self.peer_has_closed.word(0).load(Acquire) != 0
+    }
+
+    /// The limit that made the peer end the link, if one did.
+    pub(super) fn peers_cause(&self) -> Option<io::Error> {
+        // Acquire: as above.
+        Limit::from_number(self.peer_has_closed.word(0).load(Acquire) >> 1).map(peer_reached)
     }
 }

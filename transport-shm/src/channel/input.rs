@@ -10,7 +10,7 @@ use super::{Channel, Commons, LIMITS, State};
 use crate::layout::kind;
 use crate::reads::Read;
 use crate::ring::{Corrupt, Record};
-use crate::waker::Waker;
+use crate::socket::Contents;
 use crate::{barrier, corrupt};
 
 /// How many records one peer may deliver before the next has its turn.
@@ -107,7 +107,7 @@ impl Channel {
         }
         let progressed = is_new | self.notice_room() | self.advance_read(sink);
         if self.state == State::Draining && self.input.is_empty() && self.reads.is_empty() {
-            self.end(None);
+            self.end(self.inbox.peers_cause());
         }
         self.has_chores = !self.is_open() || self.awaits_room() || !self.reads.is_empty();
         progressed
@@ -124,8 +124,13 @@ impl Channel {
     }
 
     /// One of the peer's regions, which may have to be fetched from the socket.
-    pub(crate) fn region(&mut self, id: RegionId, waker: &Waker) -> io::Result<Arc<Region>> {
-        let region = self.inbox.region(id, waker);
+    pub(crate) fn region(
+        &mut self,
+        id: RegionId,
+        contents: Contents,
+        commons: &mut Commons,
+    ) -> io::Result<Arc<Region>> {
+        let region = self.inbox.region(id, contents, commons);
         self.notice_departure();
         region
     }
@@ -136,9 +141,9 @@ impl Channel {
         [region, offset, exposed]: RemoteKey,
         len: usize,
         into: Span,
-        waker: &Waker,
+        commons: &mut Commons,
     ) -> Result<(), Span> {
-        let region = self.region(RegionId(region), waker);
+        let region = self.region(RegionId(region), Contents::Buffers, commons);
         let (Ok(region), Ok(offset), true) = (region, offset.try_into(), len as u64 <= exposed)
         else {
             return Err(into);

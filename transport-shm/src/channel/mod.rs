@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use pinwire_engine::transport::{Limits, PeerId, Sink};
+use pinwire_memory::Limit;
 
 use self::inbox::Inbox;
 use crate::barrier;
@@ -25,6 +26,7 @@ use crate::remains::Remains;
 use crate::ring::{Consumer, Producer};
 use crate::signal::{Door, Notifier, Watcher};
 use crate::socket::{Listener, Speaker};
+use crate::spare::Spare;
 use crate::waker::Waker;
 
 const LIMITS: Limits = Limits { frame: MAX_PAYLOAD, eager: 256 << 10, expose: 32 << 10 };
@@ -35,6 +37,7 @@ pub(crate) struct Commons {
     pub(crate) waker: Arc<Waker>,
     pub(crate) chunks: Chunks,
     pub(crate) shown: Shown,
+    pub(crate) spare: Spare,
     /// How many more bytes may be lent.
     pub(crate) lendable: usize,
 }
@@ -172,8 +175,8 @@ impl Channel {
     }
 
     /// Reads the socket, and notices if the peer has gone.
-    pub(crate) fn listen(&mut self) {
-        match self.inbox.listen() {
+    pub(crate) fn listen(&mut self, spare: &mut Spare) {
+        match self.inbox.listen(spare) {
             Ok(()) => self.notice_departure(),
             Err(error) => self.end(Some(error)),
         }
@@ -191,9 +194,13 @@ impl Channel {
         if self.has_ended() {
             return;
         }
-        (self.state, self.has_chores, self.cause) = (State::Ended, true, cause);
+        let limit = cause.as_ref().and_then(Limit::behind);
+        let explain =
+            |limit| io::Error::other(format!("this rank cannot map its gift, since {limit}"));
+        (self.state, self.has_chores, self.cause) =
+            (State::Ended, true, limit.map(explain).or(cause));
         // Release: pairs with `Inbox::peer_has_closed`, so that the peer drains all that we wrote.
-        self.is_closed.word(0).store(1, Release);
+        self.is_closed.word(0).store(limit.map_or(0, |limit| limit as u64) << 1 | 1, Release);
         // Pairs with the barrier in `advance_read`: a peer that copies anything we write from now
         // on into memory that was exposed also sees the flag.
         barrier::full();

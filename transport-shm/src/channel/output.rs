@@ -7,6 +7,7 @@ use super::{Channel, Commons};
 use crate::chunks::{CHUNK, Chunks};
 use crate::gifts::Deed;
 use crate::layout::{MAX_PAYLOAD, kind};
+use crate::socket::Contents;
 
 /// Enough to keep two cores copying. Should slow peers hold every chunk between them, the others
 /// are served through their rings.
@@ -94,7 +95,12 @@ impl Channel {
         }
         let place = gift.place().filter(|place| {
             len <= commons.lendable
-                && commons.shown.show(place.region, self.inbox.peer, self.speaker())
+                && commons.shown.show(
+                    place.region,
+                    Contents::Buffers,
+                    self.inbox.peer,
+                    self.speaker(),
+                )
         });
         let Some((region, offset)) = place.map(|place| (place.region.id().0, place.offset)) else {
             return Err(Refused::MustCopy(gift));

@@ -69,7 +69,7 @@ impl Rank {
     fn wait(&self, watcher: &mut Watcher, mut is_ready: impl FnMut() -> bool) {
         while !is_ready() {
             watcher.request(0);
-            assert!(signal::settle([&*watcher]));
+            signal::settle([&*watcher]);
             if is_ready() {
                 return;
             }
@@ -81,7 +81,7 @@ impl Rank {
 
     fn sleep(&self) {
         self.door.set_asleep(true);
-        assert!(signal::settle([]));
+        signal::settle([]);
         if !self.door.has_knocks() {
             let mut has_rung = self.bell.0.lock().unwrap();
             while !std::mem::take(&mut *has_rung) {

@@ -181,7 +181,8 @@ fn a_retired_region_is_unmapped_on_both_sides() {
         ours.filter(|line| line.split_whitespace().nth(4) == Some(&inode)).count()
     };
     let taken = hand_over(&mut a, &mut b, span);
-    assert_eq!(mappings(), 2);
+    // The taker has a second, ready for a fork.
+    assert_eq!(mappings(), 3);
     drop(hand_over(&mut b, &mut a, taken));
     a.settle();
     b.settle();

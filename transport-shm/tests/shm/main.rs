@@ -6,3 +6,4 @@ mod handshake;
 mod processes;
 mod rank;
 mod traffic;
+mod windows;
