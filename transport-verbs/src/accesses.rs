@@ -10,6 +10,7 @@ use pinwire_memory::Payload;
 
 use crate::device::{QueuePair, Segment, Work};
 use crate::outbox::{Chunks, Outbox};
+use crate::quarantine;
 use crate::wire::PAYLOAD;
 
 const WORD: usize = size_of::<u64>();
@@ -140,6 +141,14 @@ impl Accesses {
         }
         self.posted -= usize::from(piece.is_last);
         piece.is_last.then(|| self.jobs.pop_front())?.map(|job| (job.access, old))
+    }
+
+    /// Leaks every chunk and buffer that a request holds.
+    pub(crate) fn quarantine(&mut self) {
+        self.pieces.clear();
+        for job in self.jobs.iter_mut().filter(|job| job.local_key.is_some() && job.asked > 0) {
+            quarantine::payload(&mut job.access.data);
+        }
     }
 
     /// Frees all chunks, and returns the accesses that never finished.

@@ -6,6 +6,7 @@ use pinwire_memory::Region;
 
 use crate::device::{Access, Device, Segment};
 use crate::error::Error;
+use crate::registration::Registration;
 use crate::wire::PAYLOAD;
 
 /// The extra cache line holds the header, and spreads the slots over a cache's sets.
@@ -13,7 +14,7 @@ pub(crate) const SLOT: usize = PAYLOAD + 64;
 
 pub(crate) struct Arena<D: Device> {
     /// The mapping is shared, so a `fork` never moves its pages from under the device.
-    _registration: D::Registration,
+    _registration: Registration<D>,
     slots: Slots,
 }
 
@@ -28,7 +29,7 @@ impl<D: Device> Arena<D> {
     pub(crate) fn new(device: &D, slots: u32) -> Result<Self, Error> {
         let region = Region::create(slots as usize * SLOT);
         let region = Arc::new(region.map_err(|cause| Error::call("mapping buffers", cause))?);
-        let (registration, keys) = device.register(&region, Access::Local)?;
+        let (registration, keys) = Registration::new(device, &region, Access::Local)?;
         let slots = Slots { base: region.base().as_ptr().expose_provenance(), key: keys.local };
         Ok(Self { _registration: registration, slots })
     }

@@ -1,6 +1,7 @@
 //! The verbs that the transport uses, with the rules that libibverbs gives them.
 //!
-//! Dropping a queue destroys it, after which the device no longer touches what was posted to it.
+//! Dropping a queue destroys it, after which the device no longer touches what was posted to it. That
+//! can fail, so whoever owns such memory first asks [`Destroy::destroy`], and leaks it if need be.
 
 #![allow(unreachable_pub, reason = "Rust 1.89 overlooks the bounds of associated types")]
 
@@ -16,7 +17,7 @@ use crate::{Description, Error};
 /// One open port, and a protection domain.
 pub trait Device: Send + Sync + 'static {
     /// Keeps a region registered, and mapped, until it is dropped.
-    type Registration: Send + Sync + 'static;
+    type Registration: Destroy + Send + Sync + 'static;
     /// A completion queue.
     type Cq: CompletionQueue;
     /// A shared receive queue.
@@ -61,6 +62,17 @@ pub trait Device: Send + Sync + 'static {
     fn next_fault(&self) -> Option<Fault>;
 }
 
+/// Something through which the device reaches memory.
+pub trait Destroy {
+    /// Destroys it ahead of its drop, and says whether it is gone. If not, the device may go on using
+    /// its memory for ever.
+    ///
+    /// # Safety
+    ///
+    /// After `true`, nothing but this and the drop is called.
+    unsafe fn destroy(&mut self) -> bool;
+}
+
 /// Where work requests end. Its descriptor is readable while an event waits.
 pub trait CompletionQueue: AsFd + Send + Sync {
     /// Fills a prefix of `into`, and returns its length.
@@ -88,7 +100,7 @@ pub trait ReceiveQueue: Send + Sync {
 }
 
 /// One end of a reliable connection.
-pub trait QueuePair: ReceiveQueue {
+pub trait QueuePair: ReceiveQueue + Destroy {
     /// The number by which the peer and completions name it.
     fn number(&self) -> u32;
 

@@ -31,7 +31,9 @@ mod inventory;
 #[cfg(feature = "verbs")]
 mod nic;
 mod outbox;
+mod quarantine;
 mod regions;
+mod registration;
 mod resources;
 mod signals;
 mod sizing;

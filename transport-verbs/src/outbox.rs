@@ -8,6 +8,7 @@ use pinwire_memory::Span;
 
 use crate::arena::Slots;
 use crate::device::{QueuePair, Segment, Work};
+use crate::quarantine;
 use crate::wire::{self, HEADER, Kind, PAYLOAD, Posted};
 
 /// Send slots kept for the notes that end a link: one to close it, and one to drain it.
@@ -288,11 +289,20 @@ impl Outbox {
         self.reading.pop_front().map(|(_, read)| read)
     }
 
+    /// Leaks every chunk and buffer that a request holds.
+    pub(crate) fn quarantine(&mut self) {
+        self.chunks.clear();
+        let begun = self.waiting.front_mut().filter(|_| self.asked > 0);
+        for read in self.reading.iter_mut().map(|(_, read)| read).chain(begun) {
+            quarantine::span(&mut read.into);
+        }
+    }
+
     /// Frees all chunks, and returns the reads that never finished.
     ///
     /// # Safety
     ///
-    /// The outbox is idle, or its queue pair has been dropped.
+    /// The outbox is idle or quarantined, or its queue pair has been destroyed.
     pub(crate) unsafe fn abandon(self, chunks: &mut Chunks) -> impl Iterator<Item = Read> + use<> {
         chunks.free.extend(self.chunks.iter().map(|&(_, chunk)| chunk));
         self.reading.into_iter().map(|(_, read)| read).chain(self.waiting)

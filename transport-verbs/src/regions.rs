@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::device::{Access, Device, Keys};
 use crate::error::RAISE_THE_LIMIT;
+use crate::registration::Registration;
 
 pub(crate) struct Regions<D: Device> {
     known: FxHashMap<RegionId, Known<D>>,
@@ -18,7 +19,7 @@ pub(crate) struct Regions<D: Device> {
 
 struct Known<D: Device> {
     /// Absent after a refusal, which is remembered so that each message does not ask again.
-    registration: Option<(D::Registration, Keys)>,
+    registration: Option<(Registration<D>, Keys)>,
     region: Arc<Region>,
 }
 
@@ -61,7 +62,7 @@ pub(crate) fn register<D: Device>(
     device: &D,
     region: &Arc<Region>,
     access: Access,
-) -> Result<(D::Registration, Keys), String> {
+) -> Result<(Registration<D>, Keys), String> {
     let memory = device.locked_memory();
     // Some devices pin each new link's rings too, so a sixteenth is kept for them.
     if let Some(limit) = memory.limit
@@ -72,7 +73,7 @@ pub(crate) fn register<D: Device>(
             "locked memory is limited to {limit} KiB, and {used} KiB is in use; {RAISE_THE_LIMIT}"
         ));
     }
-    device.register(region, access).map_err(|error| error.to_string())
+    Registration::new(device, region, access).map_err(|error| error.to_string())
 }
 
 pub(crate) fn warn(consequence: &str, region: &Region, why: &str) {

@@ -1,9 +1,10 @@
 //! What all links share on a device, and what each takes for itself.
 
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::arena::{Arena, SLOT};
-use crate::device::{CompletionQueue, Device, Shape};
+use crate::device::{CompletionQueue, Destroy, Device, Shape};
 use crate::error::{Error, ErrorKind};
 use crate::inbox::Inbox;
 use crate::sizing::{LEAST_DEPTH, LEAST_LOCKED, Sizes};
@@ -38,8 +39,8 @@ pub(crate) struct Pair<D: Device> {
     pub(crate) qp: D::Qp,
     /// Present where there is no shared receive queue.
     pub(crate) inbox: Option<Inbox>,
-    _arena: Option<Arena<D>>,
-    promise: Promise<D>,
+    /// Absent only during the drop.
+    holdings: Option<(Option<Arena<D>>, Promise<D>)>,
 }
 
 /// One link's entries in the completion queue.
@@ -98,7 +99,7 @@ impl<D: Device> Resources<D> {
             |arena: &Arena<D>| unsafe { Inbox::fill(&qp, arena.slots(), count, Owner::Link) };
         let inbox = arena.as_ref().map(fill).transpose();
         let inbox = inbox.map_err(|cause| Error::call("ibv_post_recv", cause))?;
-        Ok(Pair { qp, inbox, _arena: arena, promise })
+        Ok(Pair { qp, inbox, holdings: Some((arena, promise)) })
     }
 
     fn promise(self: &Arc<Self>) -> Result<Promise<D>, Error> {
@@ -127,7 +128,17 @@ type Parts<D> = (Option<<D as Device>::Srq>, <D as Device>::Cq, Arena<D>);
 
 impl<D: Device> Pair<D> {
     pub(crate) fn belongs_to(&self, resources: &Arc<Resources<D>>) -> bool {
-        Arc::ptr_eq(&self.promise.0, resources)
+        self.holdings.as_ref().is_some_and(|(_, promise)| Arc::ptr_eq(&promise.0, resources))
+    }
+}
+
+impl<D: Device> Drop for Pair<D> {
+    fn drop(&mut self) {
+        // SAFETY: only the drop follows.
+        if !unsafe { self.qp.destroy() } {
+            // It may yet fill receive buffers, read chunks and add completions.
+            mem::forget(self.holdings.take());
+        }
     }
 }
 

@@ -66,29 +66,41 @@ impl Signals {
         // A wait of zero would turn the timer off.
         let wait = deadline.saturating_duration_since(Instant::now()) + Duration::from_nanos(1);
         let setting = Itimerspec { it_interval: ZERO, it_value: wait.try_into().unwrap_or(ZERO) };
-        if time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).is_ok() {
-            self.timer_due = Some(deadline);
-        }
+        // If this fails, the first check after the deadline still finds it.
+        _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+        self.timer_due = Some(deadline);
     }
 
-    /// Some of the signals that are raised. The bell and the timer are lowered here, and the rest
-    /// by reading their sources.
-    pub(crate) fn take(&mut self) -> impl Iterator<Item = Signal> + use<> {
-        let mut signals = [None; 32];
+    /// Some of the signals that are raised, or all with the sockets of `peers` if the kernel will not
+    /// say. The bell and the timer are lowered here, and the rest by reading their sources.
+    pub(crate) fn take(
+        &mut self,
+        peers: &dyn Fn() -> Vec<PeerId>,
+    ) -> impl Iterator<Item = Signal> + use<> {
+        let (mut raised, mut sockets) = ([None; 33], Vec::new());
         let mut events = [MaybeUninit::uninit(); 32];
         if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&ZERO)) {
-            for (event, taken) in events.iter().zip(&mut signals) {
-                match taken.insert(Signal::from_token(event.data.u64())) {
-                    Signal::Bell => _ = io::read(&self.bell.0, &mut [0; 8]),
-                    Signal::Timer => {
-                        _ = io::read(&self.timer, &mut [0; 8]);
-                        self.timer_due = None;
-                    }
-                    _ => {}
+            for (event, taken) in events.iter().zip(&mut raised) {
+                *taken = Some(Signal::from_token(event.data.u64()));
+            }
+        } else {
+            raised[..3].copy_from_slice(
+                &[Signal::Completion, Signal::DeviceEvent, Signal::Bell].map(Some),
+            );
+            sockets = peers();
+        }
+        raised[32] = self.timer_due.filter(|&due| due <= Instant::now()).map(|_| Signal::Timer);
+        for signal in raised.iter().flatten() {
+            match signal {
+                Signal::Bell => _ = io::read(&self.bell.0, &mut [0; 8]),
+                Signal::Timer => {
+                    _ = io::read(&self.timer, &mut [0; 8]);
+                    self.timer_due = None;
                 }
+                _ => {}
             }
         }
-        signals.into_iter().map_while(|signal| signal)
+        raised.into_iter().flatten().chain(sockets.into_iter().map(Signal::Socket))
     }
 }
 

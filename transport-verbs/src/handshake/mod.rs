@@ -53,7 +53,7 @@ impl<D: Device> RdmaHandshaker<D> {
         socket: &mut (impl Read + Write),
         is_dialler: bool,
     ) -> Result<RdmaLink<D>, Error> {
-        let resources = &*self.resources;
+        let resources = &self.resources;
         let here = resources.device.description();
         let mut rounds = Rounds { socket, is_dialler, context: format!("from {here}") };
 

@@ -2,13 +2,15 @@
 //!
 //! The probe has queues of its own, since the shared ones are polled only under the engine's lock.
 
-use std::iter;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::device::{
-    Completion, CompletionQueue, Device, QueuePair, ReceiveQueue, Route, Segment, Shape, Work,
+    Completion, CompletionQueue, Destroy, Device, QueuePair, ReceiveQueue, Route, Segment, Shape,
+    Work,
 };
 use crate::error::{Error, ErrorKind};
 use crate::resources::Resources;
@@ -24,16 +26,16 @@ const RECEIVED: u64 = 2;
 /// The fields are in the order of their destruction.
 pub(super) struct Probe<'a, D: Device> {
     pub(super) qp: D::Qp,
-    cq: D::Cq,
-    resources: &'a Resources<D>,
+    cq: Arc<D::Cq>,
+    resources: &'a Arc<Resources<D>>,
 }
 
 impl<'a, D: Device> Probe<'a, D> {
-    pub(super) fn new(resources: &'a Resources<D>) -> Result<Self, Error> {
+    pub(super) fn new(resources: &'a Arc<Resources<D>>) -> Result<Self, Error> {
         let cq = resources.device.create_cq(2)?;
         let qp =
             resources.device.create_qp(&cq, None, Shape { sends: 1, receives: 1, inline: 0 })?;
-        let probe = Self { qp, cq, resources };
+        let probe = Self { qp, cq: Arc::new(cq), resources };
         // SAFETY: the slot outlives the probe, and no processor ever touches it.
         unsafe { probe.qp.post_receives(iter::once((RECEIVED, probe.scratch(PAYLOAD)))) }
             .map_err(|cause| Error::call("ibv_post_recv", cause))?;
@@ -81,5 +83,10 @@ impl<D: Device> Drop for Probe<'_, D> {
     fn drop(&mut self) {
         // Its packet may still be in flight. If it will not halt, destroying it stops it too.
         _ = self.qp.halt();
+        // SAFETY: only the drop follows.
+        if !unsafe { self.qp.destroy() } {
+            // It may yet fill its slot, and add completions.
+            mem::forget((self.resources.clone(), self.cq.clone()));
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! Ownership of libibverbs objects, and the open device that they all come from.
 
+use std::any::type_name;
 use std::ffi::{CStr, c_char, c_int};
 use std::os::fd::BorrowedFd;
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use ibverbs_sys::*;
 
@@ -45,14 +46,14 @@ impl<T> Handle<T> {
 
     /// Destroys the object ahead of the handle. Says whether it is gone.
     pub(super) fn destroy(&mut self) -> bool {
-        let object = mem::replace(&mut self.object, ptr::null_mut());
-        // SAFETY: the contract of `new`, and the pointer is used only once.
-        object.is_null()
-            || check(unsafe { (self.destructor)(object) })
-                .inspect_err(
-                    |cause| tracing::warn!(%cause, "cannot destroy {}", std::any::type_name::<T>()),
-                )
-                .is_ok()
+        if !self.object.is_null() {
+            // SAFETY: the contract of `new`. A verb that fails leaves its object as it was.
+            match check(unsafe { (self.destructor)(self.object) }) {
+                Ok(()) => self.object = ptr::null_mut(),
+                Err(cause) => tracing::warn!(%cause, "cannot destroy {}", type_name::<T>()),
+            }
+        }
+        self.object.is_null()
     }
 }
 

@@ -11,7 +11,7 @@ mod pair;
 mod receive;
 
 use std::io;
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub use self::discovery::devices;
 pub use self::host::locked_memory;
 use self::pair::Qp;
 use self::receive::Srq;
-use crate::device::{Access, Capabilities, Device, Fault, Keys, LockedMemory, Shape};
+use crate::device::{Access, Capabilities, Destroy, Device, Fault, Keys, LockedMemory, Shape};
 use crate::{Description, Error, ErrorKind, Options, Rdma, RdmaHandshaker, RdmaLink, choose};
 
 /// The transport, on a real device.
@@ -63,7 +63,7 @@ struct Domain {
 /// A registered region.
 pub struct Registration {
     mr: Handle<ibv_mr>,
-    region: Arc<Region>,
+    _region: Arc<Region>,
     _domain: Arc<Domain>,
 }
 
@@ -139,7 +139,7 @@ impl Device for Nic {
                 Keys { local: (*mr).lkey, remote: (*mr).rkey },
             )
         };
-        Ok((Registration { mr, region: region.clone(), _domain: self.domain.clone() }, keys))
+        Ok((Registration { mr, _region: region.clone(), _domain: self.domain.clone() }, keys))
     }
 
     fn create_cq(&self, entries: u32) -> Result<Cq, Error> {
@@ -184,12 +184,9 @@ impl Device for Nic {
     }
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        if !self.mr.destroy() {
-            // The device may still reach these addresses, so they must never mean anything else.
-            mem::forget(self.region.clone());
-        }
+impl Destroy for Registration {
+    unsafe fn destroy(&mut self) -> bool {
+        self.mr.destroy()
     }
 }
 

@@ -13,7 +13,7 @@ use super::context::{Handle, call, check};
 use super::receive::{PostReceive, Srq, post_chain};
 use super::{Domain, Nic, entry_point};
 use crate::Error;
-use crate::device::{QueuePair, ReceiveQueue, Route, Segment, Shape, Work};
+use crate::device::{Destroy, QueuePair, ReceiveQueue, Route, Segment, Shape, Work};
 
 /// A sender that finds no receive buffer tries again after 0.64 ms,
 const RNR_TIMER: u8 = 12;
@@ -185,6 +185,12 @@ impl QueuePair for Qp {
     fn halt(&self) -> Result<(), Error> {
         let attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..Default::default() };
         self.enter("ibv_modify_qp to ERR", attributes, Mask(0))
+    }
+}
+
+impl Destroy for Qp {
+    unsafe fn destroy(&mut self) -> bool {
+        self.qp.destroy()
     }
 }
 

@@ -7,6 +7,7 @@ mod node;
 mod paths;
 mod promises;
 mod rig;
+mod teardown;
 #[cfg(feature = "verbs")]
 mod verbs;
 mod windows;

@@ -14,12 +14,19 @@ use crate::device::Device;
 use crate::wire::PAYLOAD;
 
 impl<D: Device> Node<D> {
-    fn start(&mut self, peer: PeerId, verb: Verb, key: WindowKey, offset: usize, data: Payload) {
+    pub(super) fn start(
+        &mut self,
+        peer: PeerId,
+        verb: Verb,
+        key: WindowKey,
+        offset: usize,
+        data: Payload,
+    ) {
         self.transport.access(peer, Access { id: AccessId(0), verb, key, offset, data }).unwrap();
     }
 
     /// The data and the outcome of the earliest access.
-    fn finish(&mut self) -> (Payload, Option<u64>) {
+    pub(super) fn finish(&mut self) -> (Payload, Option<u64>) {
         self.wait(|node| !node.log.accesses.is_empty());
         let (access, outcome) = self.log.accesses.remove(0);
         (access.data, outcome)

@@ -4,6 +4,9 @@
 //! The note's flush comes after every message that arrived and every request that held memory, so
 //! the link is then reported closed. The queue pair lingers a little longer, because destroying it
 //! can erase the completion of a shared buffer that it had begun to fill, and so lose the buffer.
+//!
+//! A queue pair that does not flush is destroyed at once. If that fails too, all that its requests hold
+//! is leaked.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -16,7 +19,7 @@ use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
 use super::Rdma;
 use super::link::{Link, Phase};
-use crate::device::{Device, QueuePair};
+use crate::device::{Destroy, Device, QueuePair};
 use crate::resources::Pair;
 
 /// Far longer than any working device takes to flush a halted queue pair.
@@ -100,19 +103,21 @@ impl<D: Device> Rdma<D> {
 
     /// Reports a halted link closed.
     fn finish(&mut self, peer: PeerId, sink: &mut impl Sink) {
-        let Some(Link { pair, outbox, accesses, is_loopback, phase, cause, .. }) =
+        let Some(Link { mut pair, mut outbox, mut accesses, is_loopback, phase, cause, .. }) =
             self.links.remove(peer)
         else {
             return;
         };
         if phase != Phase::Stuck && outbox.is_idle() {
             self.linger(pair);
-        } else {
-            // Nothing else makes a device that does not flush let go.
-            drop(pair);
+        // SAFETY: after a success, the queue pair is only dropped.
+        } else if !unsafe { pair.qp.destroy() } {
+            outbox.quarantine();
+            accesses.quarantine();
+            self.linger(pair);
         }
         self.counters.work_requests += outbox.posted();
-        // SAFETY: the outbox is idle, or its queue pair has just been dropped.
+        // SAFETY: the outbox is idle or quarantined, or its queue pair has just been destroyed.
         for read in unsafe { outbox.abandon(&mut self.chunks) } {
             sink.read_ended(read.id, read.into, false);
         }
@@ -186,6 +191,9 @@ impl<D: Device> Drop for Rdma<D> {
             if !self.poll(&mut Nobody) {
                 thread::yield_now();
             }
+        }
+        for peer in self.links.peers() {
+            self.finish(peer, &mut Nobody);
         }
     }
 }

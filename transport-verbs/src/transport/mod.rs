@@ -210,7 +210,7 @@ impl<D: Device> Transport for Rdma<D> {
     }
 
     fn check(&mut self, _: &mut impl Sink) {
-        for signal in self.signals.take() {
+        for signal in self.signals.take(&|| self.links.peers()) {
             match signal {
                 Signal::Completion => self.resources.cq.consume_events(),
                 Signal::DeviceEvent => self.take_faults(),

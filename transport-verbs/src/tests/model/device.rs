@@ -13,7 +13,7 @@ use super::pair::Pair;
 use super::world::{self, Host, Id, World, rule};
 use super::{Fabric, Spec};
 use crate::device::{
-    Access, Capabilities, Completion, CompletionQueue, Device, Fault, Keys, LockedMemory,
+    Access, Capabilities, Completion, CompletionQueue, Destroy, Device, Fault, Keys, LockedMemory,
     QueuePair, RECEIVE_BATCH, ReceiveQueue, Route, Segment, Shape, Work,
 };
 use crate::{Description, Error};
@@ -34,8 +34,13 @@ pub(in crate::tests) struct Model {
 pub(in crate::tests) struct Object {
     fabric: Fabric,
     id: Id,
-    destroy: fn(&mut World, Id),
+    destructor: Destructor,
+    /// For a registration, the memory.
+    region: Option<Arc<Region>>,
 }
+
+/// A verb, and what it does unless it fails.
+type Destructor = (&'static str, fn(&mut World, Id));
 
 pub(in crate::tests) struct Cq(Object, Arc<OwnedFd>);
 
@@ -55,6 +60,7 @@ impl Model {
             spec,
             description: description.clone(),
             is_silent: false,
+            failing: Vec::new(),
             faults: VecDeque::new(),
             fault_signal: fault_signal.clone(),
         });
@@ -66,13 +72,13 @@ impl Model {
         verb: &str,
         is_allowed: bool,
         pinned: usize,
-        destroy: fn(&mut World, Id),
+        destructor: Destructor,
     ) -> Result<Object, Error> {
         if !is_allowed {
             return Err(Error::call(verb, Errno::INVAL));
         }
         let id = self.fabric.world().pin(verb, self.host, pinned)?;
-        Ok(Object { fabric: self.fabric.clone(), id, destroy })
+        Ok(Object { fabric: self.fabric.clone(), id, destructor, region: None })
     }
 }
 
@@ -97,8 +103,11 @@ impl Device for Model {
     }
 
     fn register(&self, region: &Arc<Region>, access: Access) -> Result<(Object, Keys), Error> {
-        let object = self.create("ibv_reg_mr", true, region.size(), World::deregister)?;
-        let registration = world::Registration { host: self.host, region: region.clone(), access };
+        let mut object =
+            self.create("ibv_reg_mr", true, region.size(), ("ibv_dereg_mr", World::deregister))?;
+        object.region = Some(region.clone());
+        let registration =
+            world::Registration { host: self.host, region: Arc::downgrade(region), access };
         object.world().registrations.insert(object.id, registration);
         let keys = Keys { local: object.id, remote: object.id };
         Ok((object, keys))
@@ -110,8 +119,12 @@ impl Device for Model {
             world.cqs.remove(&id);
         };
         let is_allowed = capacity <= self.spec.cq_depth;
-        let object =
-            self.create("ibv_create_cq", is_allowed, capacity as usize * ENTRY, destroy)?;
+        let object = self.create(
+            "ibv_create_cq",
+            is_allowed,
+            capacity as usize * ENTRY,
+            ("ibv_destroy_cq", destroy),
+        )?;
         let (entries, channel) = (VecDeque::new(), new_signal());
         let cq = world::Cq { capacity, entries, is_armed: false, channel: channel.clone() };
         object.world().cqs.insert(object.id, cq);
@@ -125,8 +138,12 @@ impl Device for Model {
             world.srqs.remove(&id);
         };
         let is_allowed = receives <= self.spec.srq_depth;
-        let object =
-            self.create("ibv_create_srq", is_allowed, receives as usize * ENTRY, destroy)?;
+        let object = self.create(
+            "ibv_create_srq",
+            is_allowed,
+            receives as usize * ENTRY,
+            ("ibv_destroy_srq", destroy),
+        )?;
         object.world().srqs.insert(object.id, VecDeque::new());
         Ok(Queue(object, Shape { sends: 0, receives, inline: 0 }))
     }
@@ -135,7 +152,12 @@ impl Device for Model {
         let is_allowed = shape.sends.max(shape.receives) <= self.spec.queue_depth
             && shape.inline <= self.spec.inline;
         let rings = shape.sends as usize * SEND_ENTRY + shape.receives as usize * ENTRY;
-        let object = self.create("ibv_create_qp", is_allowed, rings, World::destroy_pair)?;
+        let object = self.create(
+            "ibv_create_qp",
+            is_allowed,
+            rings,
+            ("ibv_destroy_qp", World::destroy_pair),
+        )?;
         let pair = Pair::new(self.host, cq.0.id, srq.map(|srq| srq.0.id), shape);
         object.world().pairs.insert(object.id, pair);
         Ok(Queue(object, shape))
@@ -155,13 +177,35 @@ impl Object {
     fn world(&self) -> MutexGuard<'_, World> {
         self.fabric.world()
     }
+
+    /// Says whether it is gone.
+    fn try_destroy(&self) -> bool {
+        let (mut world, (verb, destroy)) = (self.world(), self.destructor);
+        let Some(&(host, _)) = world.pins.get(&self.id) else { return true };
+        if world.fails(host, verb) {
+            return false;
+        }
+        destroy(&mut world, self.id);
+        world.pins.remove(&self.id);
+        true
+    }
+}
+
+impl Destroy for Object {
+    unsafe fn destroy(&mut self) -> bool {
+        self.try_destroy()
+    }
+}
+
+impl Destroy for Queue {
+    unsafe fn destroy(&mut self) -> bool {
+        self.0.try_destroy()
+    }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
-        let mut world = self.world();
-        (self.destroy)(&mut world, self.id);
-        world.pins.remove(&self.id);
+        self.try_destroy();
     }
 }
 
@@ -241,7 +285,11 @@ impl QueuePair for Queue {
     }
 
     fn halt(&self) -> Result<(), Error> {
-        self.0.world().halt(self.0.id);
+        let mut world = self.0.world();
+        if world.fails(world.pairs[&self.0.id].host, "ibv_modify_qp") {
+            return Err(Error::call("ibv_modify_qp", Errno::IO));
+        }
+        world.halt(self.0.id);
         Ok(())
     }
 }

@@ -221,7 +221,8 @@ impl World {
     pub(super) fn destroy_pair(&mut self, queue: Id) {
         let pair = self.pairs.remove(&queue).unwrap();
         let is_quiet = pair.is_halted || pair.done == pair.requests.len();
-        rule(is_quiet, "a busy queue pair was destroyed without being halted");
+        let cannot_halt = self.fails(pair.host, "ibv_modify_qp");
+        rule(is_quiet || cannot_halt, "a busy queue pair was destroyed without being halted");
         let cq = self.cqs.get_mut(&pair.cq).unwrap();
         cq.entries.retain(|entry| entry.completion.queue != queue);
     }

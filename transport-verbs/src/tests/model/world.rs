@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
 
 use pinwire_memory::Region;
@@ -36,13 +36,15 @@ pub(super) struct Host {
     pub(super) description: Description,
     /// Whether packets for it vanish.
     pub(super) is_silent: bool,
+    /// The verbs of teardown that fail, and change nothing.
+    pub(super) failing: Vec<&'static str>,
     pub(super) faults: VecDeque<Fault>,
     pub(super) fault_signal: Arc<OwnedFd>,
 }
 
 pub(super) struct Registration {
     pub(super) host: usize,
-    pub(super) region: Arc<Region>,
+    pub(super) region: Weak<Region>,
     pub(super) access: Access,
 }
 
@@ -88,8 +90,9 @@ impl World {
     /// The registration of `host` that `segment` names and lies within.
     pub(super) fn covering(&self, host: usize, segment: &Segment) -> Option<&Registration> {
         self.registrations.get(&segment.key).filter(|registration| {
-            let start = registration.region.base().addr().get() as u64;
-            let end = start + registration.region.size() as u64;
+            let region = registration.region.upgrade().expect("registered memory was unmapped");
+            let start = region.base().addr().get() as u64;
+            let end = start + region.size() as u64;
             registration.host == host
                 && (start..end).contains(&segment.address)
                 && segment.address + u64::from(segment.len) <= end
@@ -103,7 +106,9 @@ impl World {
 
     pub(super) fn deregister(&mut self, key: Id) {
         let receives = self.srqs.values().chain(self.pairs.values().map(|pair| &pair.receives));
-        let sends = self.pairs.values().flat_map(Pair::segments_in_flight);
+        // Deregistering is the one way left to stop a queue pair that cannot be destroyed.
+        let mortal = self.pairs.values().filter(|pair| !self.fails(pair.host, "ibv_destroy_qp"));
+        let sends = mortal.flat_map(Pair::segments_in_flight);
         let mut posted = receives.flatten().map(|(_, segment)| segment).chain(sends);
         rule(posted.all(|segment| segment.key != key), "posted memory was deregistered");
         self.registrations.remove(&key);
@@ -149,6 +154,14 @@ impl World {
         broken.into_iter().for_each(|queue| self.halt(queue));
         self.hosts[host].faults.push_back(Fault { queue, event: event.into() });
         signal(&self.hosts[host].fault_signal);
+    }
+
+    pub(in crate::tests) fn fail(&mut self, host: usize, verbs: &[&'static str]) {
+        self.hosts[host].failing = verbs.to_vec();
+    }
+
+    pub(super) fn fails(&self, host: usize, verb: &str) -> bool {
+        self.hosts[host].failing.contains(&verb)
     }
 
     pub(in crate::tests) fn set_silent(&mut self, host: usize, is_silent: bool) {

@@ -1,0 +1,36 @@
+//! A region that a device may reach.
+
+use std::mem;
+use std::sync::Arc;
+
+use pinwire_memory::Region;
+
+use crate::device::{Access, Destroy, Device, Keys};
+use crate::error::Error;
+
+/// Deregisters its region when dropped, or else leaks it.
+pub(crate) struct Registration<D: Device> {
+    handle: D::Registration,
+    region: Arc<Region>,
+}
+
+impl<D: Device> Registration<D> {
+    pub(crate) fn new(
+        device: &D,
+        region: &Arc<Region>,
+        access: Access,
+    ) -> Result<(Self, Keys), Error> {
+        let (handle, keys) = device.register(region, access)?;
+        Ok((Self { handle, region: region.clone() }, keys))
+    }
+}
+
+impl<D: Device> Drop for Registration<D> {
+    fn drop(&mut self) {
+        // SAFETY: only the drop follows.
+        if !unsafe { self.handle.destroy() } {
+            // The device may still reach these addresses, so they must never mean anything else.
+            mem::forget(self.region.clone());
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Verbs that fail to halt a queue pair, to destroy it or to deregister memory.
+
+use std::sync::Arc;
+
+use pinwire_engine::remote::Verb;
+use pinwire_engine::transport::{PeerId, Transport};
+use pinwire_memory::{Payload, Pool, Words};
+
+use super::model::{AfterHalt, Fabric, Model, Spec};
+use super::node::{Node, PEER, pooled};
+use super::rig::timed;
+
+const LEN: usize = 50_000;
+const HALT: &str = "ibv_modify_qp";
+const DESTROY: &str = "ibv_destroy_qp";
+
+/// Host 0, whose device fails these verbs, with a link to host 1, which is silent.
+fn pair(spec: Spec, failing: &[&'static str]) -> (Fabric, Node<Model>, Node<Model>) {
+    let fabric = Fabric::default();
+    let [near, far] = Node::pair(fabric.open(spec).unwrap(), fabric.open(Spec::ROCE).unwrap());
+    fabric.world().fail(0, failing);
+    fabric.world().set_silent(1, true);
+    (fabric, near, far)
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    bytes.len() == LEN && bytes.iter().all(|&byte| byte == 0)
+}
+
+#[test]
+fn a_queue_pair_that_lives_on_writes_to_no_buffer_that_came_back() {
+    timed(|| {
+        let ((fabric, mut near, mut far), pool) =
+            (pair(Spec::ROCE, &[HALT, DESTROY]), Pool::default());
+        let (exposed, words) = (pooled(&Pool::default(), LEN), Words::create(LEN).unwrap());
+        words.write(0, &exposed);
+        let pin = far.transport.pin_window(&words).unwrap();
+        assert!(near.start_read(&mut far, &exposed, &pool));
+        near.start(PEER, Verb::Get, pin.key, 0, Payload::Owned(pool.alloc_zeroed(LEN).unwrap()));
+        near.transport.abort(PEER);
+        near.ending();
+        fabric.world().set_silent(1, false);
+
+        let ((read, succeeded), (got, outcome)) = (near.log.reads.remove(0), near.finish());
+        assert_eq!((succeeded, outcome), (false, None));
+        assert!(is_zero(&read) && is_zero(&got), "the device wrote to a buffer that came back");
+        drop((read, got, near));
+        assert_eq!(pool.blocks_out(), 2);
+    });
+}
+
+#[test]
+fn a_queue_pair_that_lives_on_sends_nothing_that_was_written_later() {
+    timed(|| {
+        let (fabric, mut near, mut far) = pair(Spec::ROCE, &[HALT, DESTROY]);
+        let (sent, words) = (pooled(&Pool::default(), LEN), Words::create(LEN).unwrap());
+        let (pin, expected) = (far.transport.pin_window(&words).unwrap(), sent.to_vec());
+        near.start(PEER, Verb::Put, pin.key, 0, sent);
+        near.fill(PEER, 8192);
+        near.transport.abort(PEER);
+        near.ending();
+        let (Payload::Owned(mut back), None) = near.finish() else { panic!("the put succeeded") };
+        assert!(back[..] == expected);
+        // The model objects if either changes memory that a request still holds.
+        back.fill(0);
+        let mut other = near.join(PeerId(1), Node::new(fabric.open(Spec::ROCE).unwrap()));
+        near.wait(|node| node.offer(PeerId(1), 1 << 40, 8000));
+        other.wait(|node| !node.log.frames.is_empty());
+        fabric.world().set_silent(1, false);
+        near.rally(PeerId(1), &mut other, 0);
+    });
+}
+
+#[test]
+fn a_dropped_transport_leaks_what_a_queue_pair_that_lives_on_may_write() {
+    timed(|| {
+        let hung = Spec { after_halt: AfterHalt::Refused, ..Spec::ROCE };
+        for spec in [hung, Spec { srq_depth: 0, ..hung }] {
+            let (fabric, mut near, mut far) = pair(spec, &[HALT, DESTROY]);
+            let (exposed, pool) = (pooled(&Pool::default(), LEN), Pool::default());
+            assert!(near.start_read(&mut far, &exposed, &pool));
+            drop(near);
+            assert_eq!(pool.blocks_out(), 1);
+            // The model objects unless its receive buffers and its completion queue are still there.
+            let queue = fabric.world().queue_pairs(0)[0];
+            assert!(fabric.world().deliver(queue, &[0; 32], 0));
+        }
+    });
+}
+
+#[test]
+fn nothing_is_leaked_if_a_queue_pair_is_either_flushed_or_destroyed() {
+    timed(|| {
+        for failing in [HALT, DESTROY] {
+            let ((_, mut near, mut far), pool) = (pair(Spec::ROCE, &[failing]), Pool::default());
+            assert!(near.start_read(&mut far, &pooled(&Pool::default(), LEN), &pool));
+            near.transport.abort(PEER);
+            near.ending();
+            drop(near);
+            assert_eq!(pool.blocks_out(), 0, "{failing}");
+        }
+    });
+}
+
+#[test]
+fn a_region_stays_mapped_only_if_it_cannot_be_deregistered() {
+    timed(|| {
+        for failing in [&[][..], &["ibv_dereg_mr"]] {
+            let ((_, mut near, _far), words) =
+                (pair(Spec::ROCE, failing), Words::create(8).unwrap());
+            let region = Arc::downgrade(words.region());
+            drop((near.transport.pin_window(&words).unwrap(), words));
+            assert_eq!(region.strong_count(), failing.len());
+        }
+    });
+}
