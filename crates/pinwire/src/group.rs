@@ -18,7 +18,7 @@ use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 /// own sends.
 ///
 /// A forked child is not the rank. It may drop the groups, requests and windows that it inherits,
-/// which does nothing, and must not use them.
+/// which does nothing. Any other use of them fails. It may start a job of its own.
 #[derive(Clone)]
 pub struct Group(Arc<Membership>);
 
@@ -66,6 +66,7 @@ impl Group {
 
     /// What carries messages to `rank`. Connects to it if this is its first use.
     pub fn transport_to(&self, rank: usize) -> Result<Transport> {
+        self.check_origin()?;
         let peer = self.peer(rank)?;
         let connected = self.link_to(&[peer]);
         // A rank that has left since is no reason to withhold the answer.
@@ -81,6 +82,7 @@ impl Group {
 
     /// Connects to every rank now, so that no later call has to.
     pub fn connect_all(&self) -> Result<()> {
+        self.check_origin()?;
         self.link_to(&self.0.members)
     }
 
@@ -134,6 +136,12 @@ impl Group {
         self.0.endpoint.origin.is_elsewhere()
     }
 
+    /// Refuses a forked child, which would otherwise speak for its parent.
+    #[inline]
+    pub(crate) fn check_origin(&self) -> Result<()> {
+        if self.is_inherited() { Err(self.inherited()) } else { Ok(()) }
+    }
+
     #[inline]
     pub(crate) fn circle(&self) -> &Arc<Circle> {
         &self.0.circle
@@ -185,6 +193,16 @@ impl Group {
         let text =
             format_args!("rank {me} names rank {rank}, but the group's ranks are 0 to {last}");
         Error::new(ErrorKind::BadRank, text).about(rank)
+    }
+
+    #[cold]
+    fn inherited(&self) -> Error {
+        let me = self.rank();
+        let text = format_args!(
+            "a forked child of rank {me} cannot use a group, request or window that it inherited; \
+             leave that to the rank, or start a job in the child"
+        );
+        Error::new(ErrorKind::BadArgument, text)
     }
 
     #[cold]

@@ -33,6 +33,7 @@ impl Group {
         signature: &'a Signature,
         body: impl AsyncFnOnce(&mut Call<'a, Live<'a>>) -> R,
     ) -> Result<R> {
+        self.check_origin()?;
         if let Err(error) = self.check_root(signature) {
             return Err(self.refuse(signature, error));
         }
@@ -60,6 +61,9 @@ impl Group {
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
     #[cold]
     fn refuse(&self, signature: &Signature, error: Error) -> Error {
+        if let Err(inherited) = self.check_origin() {
+            return inherited;
+        }
         let mut call = self.new_call(signature);
         call.refusal = Some(&error);
         run_to_end(pin!(call.agree()));

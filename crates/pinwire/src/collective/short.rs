@@ -27,6 +27,7 @@ impl Group {
             && signature.is_commutative()
             && self.circle().timeout().is_none()
             && self.circle().revocation.get().is_none()
+            && !self.is_inherited()
     }
 
     #[inline(always)]

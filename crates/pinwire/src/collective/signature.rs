@@ -22,6 +22,10 @@ pub(super) enum Kind {
     AllToAll,
     Split,
     Duplicate,
+    /// The first and the second gathering that make a window.
+    Window,
+    WindowRoutes,
+    Sync,
 }
 
 impl Kind {
@@ -40,6 +44,9 @@ impl Kind {
             Self::AllToAll => "all_to_all",
             Self::Split => "split",
             Self::Duplicate => "duplicate",
+            Self::Window => "window",
+            Self::WindowRoutes => "window (its second round)",
+            Self::Sync => "sync",
         }
     }
 }
@@ -50,7 +57,7 @@ pub(super) struct Signature {
     pub(super) kind: Kind,
     pub(super) root: Option<usize>,
     pub(super) element: &'static TypeInfo,
-    /// The elements in one rank's part. Absent if that may vary.
+    /// The elements in one rank's part. Absent if that may vary. For a sync, which window.
     pub(super) len: Option<usize>,
     pub(super) operation: Option<Operation>,
 }
@@ -117,6 +124,8 @@ impl fmt::Display for Signature {
         f.write_str(self.kind.name())?;
         match (self.kind, self.len) {
             (Kind::Barrier | Kind::Split | Kind::Duplicate, _) => {}
+            (Kind::Window | Kind::WindowRoutes, _) => {}
+            (Kind::Sync, Some(number)) => write!(f, " of the window made by collective {number}")?,
             (_, Some(len)) => write!(f, " of {len} × {element}")?,
             _ if self.element.fingerprint == VALUE.fingerprint => f.write_str("_value")?,
             _ => write!(f, "_varying of {element}")?,

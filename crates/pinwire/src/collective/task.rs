@@ -133,6 +133,9 @@ impl<T> Running<T> {
 
     /// Runs the rest on this thread, and says whether it failed.
     pub(crate) fn settle(&mut self) -> bool {
+        if self.group.is_inherited() {
+            return true;
+        }
         let taken = mem::replace(&mut *self.task.lock(), State::Taken);
         let mut state = match taken {
             State::Running(mut body, _) => {
@@ -166,6 +169,9 @@ impl<T> Running<T> {
 
     /// The result, once it has ended. A panic of its closure goes on from here.
     pub(crate) fn finish(mut self) -> Option<Result<T>> {
+        if let Err(error) = self.group.check_origin() {
+            return Some(Err(error));
+        }
         self.settle();
         let state = mem::replace(&mut *self.task.lock(), State::Taken);
         let State::Ended(ending) = state else { return None };
@@ -173,11 +179,12 @@ impl<T> Running<T> {
     }
 
     fn has_ended(&self, waker: Option<&Waker>) -> bool {
-        self.task.inspect(|state| {
-            let State::Running(_, awaiter) = state else { return true };
-            *awaiter = waker.cloned().or(awaiter.take());
-            false
-        })
+        self.group.is_inherited()
+            || self.task.inspect(|state| {
+                let State::Running(_, awaiter) = state else { return true };
+                *awaiter = waker.cloned().or(awaiter.take());
+                false
+            })
     }
 }
 
@@ -293,7 +300,9 @@ impl Group {
         });
         let state = Mutex::new(State::Running(body, None));
         let task = Arc::new(Task { state, is_woken: AtomicBool::new(false), may_block });
-        task.wake_by_ref();
+        if !self.is_inherited() {
+            task.wake_by_ref();
+        }
         task
     }
 }

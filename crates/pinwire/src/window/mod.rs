@@ -14,6 +14,7 @@ use std::sync::atomic::{Ordering, fence};
 use pinwire_engine::remote::Verb;
 use pinwire_engine::{Departure, Departures, Fault, Patience, Step};
 use pinwire_memory::{Payload, RegionId};
+use pinwire_os::fork::Origin;
 
 use self::route::{Part, Route};
 use crate::request::give_nothing;
@@ -46,9 +47,13 @@ pub struct Window<T> {
     group: Group,
     /// The engine's name for this rank's part.
     id: RegionId,
+    /// The number of the collective that made it.
+    number: u64,
     /// By rank.
     parts: Box<[Part]>,
     departures: Departures,
+    /// The group's, kept here since every access checks it.
+    origin: Origin,
     element: PhantomData<T>,
 }
 
@@ -64,13 +69,13 @@ impl<T: Plain> Window<T> {
         self.start_flush(self.part(rank)?).into_iter().flatten().try_for_each(Request::wait)
     }
 
-    /// Flushes every part, and returns once every rank has done so. All ranks call it, as they do
-    /// the group's other collectives.
+    /// Flushes every part, and returns once every rank has done so. All ranks call it on the same
+    /// window, as they do the group's other collectives.
     pub fn sync(&self) -> Result<()> {
         let flushes = self.parts.iter().flat_map(|part| self.start_flush(part)).flatten();
         let flushed = wait_all(flushes.collect::<Vec<_>>());
         // The other ranks wait for this one whether or not its flush failed.
-        flushed.and(self.group.barrier())
+        flushed.and(self.group.sync_window(self.number))
     }
 
     /// Returns once every rank has closed or dropped the window and all their accesses have ended.
@@ -80,6 +85,7 @@ impl<T: Plain> Window<T> {
     /// A drop does the same without waiting: the part stays open to the others until they are done,
     /// or until this process leaves.
     pub fn close(self) -> Result<()> {
+        self.group.check_origin()?;
         let (group, id) = (self.group.clone(), self.id);
         let peers: Vec<_> = self.parts.iter().map(|part| part.owner).collect();
         drop(self);

@@ -56,6 +56,7 @@ impl Group {
     /// Makes a [`Window`], in which this rank has `len` zeroed elements. All ranks call it with the
     /// same `T` and any `len`. It connects to every rank.
     pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
+        self.check_origin()?;
         // A rank that is gone fails the gathering below, on all ranks alike.
         _ = self.connect_all();
         let peers = (0..self.size()).map(|rank| self.peer(rank)).collect::<Result<Vec<_>>>()?;
@@ -71,10 +72,11 @@ impl Group {
             key: pin.as_ref().map(|pin| pin.key),
             atomic_nic: self.device().filter(|_| nic_has_atomics).map(str::to_owned),
         };
-        let cards = self
-            .all_gather_value(&card)
-            .and_then(|cards| self.check_cards(&cards).map(|regions| (cards, regions)));
-        let (cards, regions) = cards.inspect_err(|_| words.iter().for_each(Words::retire))?;
+        let cards = self.gather_cards(&card).and_then(|(cards, number)| {
+            self.check_cards(&cards).map(|regions| (cards, regions, number))
+        });
+        let (cards, regions, number) =
+            cards.inspect_err(|_| words.iter().for_each(Words::retire))?;
         let words = words.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause))?;
 
         let (id, me) = (words.region().id(), self.rank());
@@ -94,11 +96,18 @@ impl Group {
             engine.open_window(words, others, pins);
             (parts, by_nic.flatten(), engine.departures())
         });
-        let mut window =
-            Window { group: self.clone(), id, parts, departures, element: PhantomData };
+        let mut window = Window {
+            group: self.clone(),
+            id,
+            number,
+            parts,
+            departures,
+            origin: self.endpoint().origin,
+            element: PhantomData,
+        };
 
         // This round also keeps every access back until every part is open.
-        let reaches = self.all_gather_value(&Reach {
+        let reaches = self.gather_reaches(&Reach {
             atomics_by_nic: by_nic.is_some(),
             atomics_by_frames: window.parts.iter().any(|part| part.atomics.is_frames()),
             copies_by_frames: window.parts.iter().any(|part| part.copies.is_frames()),

@@ -60,15 +60,17 @@ impl<T: Plain> Window<T> {
         self.check_presence(part).map(|()| (part, index * size_of::<T>()))
     }
 
-    /// A mapping outlives its owner, so the CPU would never notice a death by itself.
+    /// A mapping outlives its owner, so the CPU would never notice a death by itself, nor a fork.
     #[inline]
     pub(super) fn check_presence(&self, part: &Part) -> Result<()> {
-        if self.departures.any() { self.check_after_a_departure(part) } else { Ok(()) }
+        let is_in_doubt = self.departures.any() | self.origin.is_elsewhere();
+        if is_in_doubt { self.check_in_doubt(part) } else { Ok(()) }
     }
 
     /// A rank may spin on a word that a dead one was to change. Only the revocation can stop it.
     #[inline(never)]
-    fn check_after_a_departure(&self, part: &Part) -> Result<()> {
+    fn check_in_doubt(&self, part: &Part) -> Result<()> {
+        self.group.check_origin()?;
         let fault = self.group.driver().with(|engine| match engine.departure(part.owner) {
             _ if engine.are_windows_revoked(self.group.context()) => Some(Fault::Shrinking),
             departure => departure.map(|how| Fault::Gone(part.owner, how.clone())),

@@ -30,7 +30,7 @@ fn claim(world: &Group, len: usize) -> Result<(Words, RegionId)> {
         key: None,
         atomic_nic: None,
     };
-    let theirs = world.all_gather_value(&card)?.remove(0).region.unwrap();
+    let theirs = world.gather_cards(&card)?.0.remove(0).region.unwrap();
     Ok((words, RegionId(theirs)))
 }
 
@@ -70,7 +70,7 @@ fn a_false_length_costs_the_link_and_panics_neither_rank() {
                     engine.open_window(words, others, Vec::new());
                     engine.serve_window(id);
                 });
-                world.all_gather_value(&Reach::default())?;
+                world.gather_reaches(&Reach::default())?;
                 world.to(0).send::<u8>(&[])?;
                 let error = world.from(0).recv_vec::<u8>().unwrap_err();
                 assert!(error.to_string().contains("misused a window"), "{error}");

@@ -9,6 +9,7 @@ mod harness;
 #[expect(dead_code, reason = "its main")]
 #[path = "../../examples/hash_table.rs"]
 mod hash_table;
+mod lookalikes;
 #[expect(dead_code, reason = "its main")]
 #[path = "../../examples/mutex.rs"]
 mod mutex;
@@ -52,6 +53,8 @@ macro_rules! on_every_transport {
 }
 
 on_every_transport! {
+    lookalikes::a_gathering_of_look_alike_values_does_not_make_a_window
+    lookalikes::no_call_matches_another_that_moves_the_same_bytes
     promises::every_size_and_offset_is_copied_exactly
     promises::ranks_that_share_a_word_keep_each_others_bytes
     promises::a_flush_covers_dropped_requests

@@ -63,7 +63,7 @@ impl<C: Comm> Call<'_, C> {
     #[inline]
     pub(super) async fn run(&mut self, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
         let is_carried = match self.signature.kind {
-            Kind::Barrier | Kind::Duplicate => true,
+            Kind::Barrier | Kind::Duplicate | Kind::Sync => true,
             Kind::AllReduce => self.round_reduces(data.len()),
             _ => false,
         };
@@ -77,7 +77,7 @@ impl<C: Comm> Call<'_, C> {
     async fn run_long(&mut self, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
         let root = self.signature.root.unwrap_or(0);
         match self.signature.kind {
-            Kind::Barrier | Kind::Duplicate => self.agree().await,
+            Kind::Barrier | Kind::Duplicate | Kind::Sync => self.agree().await,
             Kind::Broadcast => self.broadcast(root, data).await,
             Kind::Reduce => self.reduce(root, data, fold).await,
             Kind::AllReduce => self.all_reduce(data, fold).await,
@@ -85,7 +85,9 @@ impl<C: Comm> Call<'_, C> {
             Kind::Scan => self.scan(data, fold, false).await,
             Kind::ExclusiveScan => self.scan(data, fold, true).await,
             Kind::Gather => self.gather(root, input, data).await,
-            Kind::AllGather | Kind::Split => self.all_gather(input, data).await,
+            Kind::AllGather | Kind::Split | Kind::Window | Kind::WindowRoutes => {
+                self.all_gather(input, data).await
+            }
             Kind::Scatter => self.scatter(root, input, data).await,
             Kind::AllToAll => self.all_to_all(input, data).await,
         }

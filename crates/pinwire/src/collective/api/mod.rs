@@ -7,6 +7,7 @@ mod reductions;
 mod started;
 mod values;
 mod varying;
+mod windows;
 
 use std::mem;
 

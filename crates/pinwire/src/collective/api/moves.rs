@@ -14,11 +14,7 @@ use crate::{Group, Plain, Result};
 impl Group {
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
-        let signature = Signature::bare(Kind::Barrier);
-        match self.is_short(&signature, 0) {
-            true => self.run_short(&signature, &mut [], &mut no_fold),
-            false => self.run_in_place(&signature, &mut Span::default(), &mut no_fold),
-        }
+        self.meet(&Signature::bare(Kind::Barrier))
     }
 
     /// Copies the root's `data` over every other rank's.
@@ -50,6 +46,15 @@ impl Group {
     pub fn all_to_all<T: Plain>(&self, outgoing: &[T], incoming: &mut [T]) -> Result<()> {
         let signature = Signature::fixed::<T>(Kind::AllToAll, outgoing.len() / self.size());
         self.move_between(signature, outgoing, incoming)
+    }
+
+    /// Makes a call that is only an agreement.
+    #[inline(always)]
+    pub(super) fn meet(&self, signature: &Signature) -> Result<()> {
+        match self.is_short(signature, 0) {
+            true => self.run_short(signature, &mut [], &mut no_fold),
+            false => self.run_in_place(signature, &mut Span::default(), &mut no_fold),
+        }
     }
 
     pub(super) fn move_between<T: Plain>(
