@@ -36,20 +36,25 @@ impl Shortage {
         matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
             .then_some(Self::Descriptors)
     }
+
+    /// The same by an error's words, for one that has been through another crate.
+    pub(crate) fn told_by(text: &str) -> Option<Self> {
+        let tells_of = |errno: Errno| text.contains(&errno.to_string());
+        if tells_of(Errno::MFILE) || text.contains("ulimit -n") {
+            Some(Self::Descriptors)
+        } else {
+            (tells_of(Errno::AGAIN) && text.contains("thread")).then_some(Self::Threads)
+        }
+    }
 }
 
-/// Adds the limit and how to raise it, if `failure` tells of one. It goes by the words, since the
-/// system's error has often been through another crate's by now.
+/// Adds the limit and how to raise it, if `failure` tells of one.
 pub fn with_remedy(failure: impl Display) -> String {
     let text = failure.to_string();
-    let tells_of = |errno: Errno| text.contains(&errno.to_string());
-    let shortage = match () {
-        () if text.contains("ulimit") => return text,
-        () if tells_of(Errno::MFILE) => Shortage::Descriptors,
-        () if tells_of(Errno::AGAIN) && text.contains("thread") => Shortage::Threads,
-        () => return text,
-    };
-    format!("{text}. The process {shortage}")
+    match Shortage::told_by(&text) {
+        Some(shortage) if !text.contains("ulimit") => format!("{text}. The process {shortage}"),
+        _ => text,
+    }
 }
 
 /// A descriptor that only keeps a place.

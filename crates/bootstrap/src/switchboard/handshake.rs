@@ -20,9 +20,15 @@ pub(super) enum Setback {
     Failed(LinkError),
 }
 
+impl From<LinkError> for Setback {
+    fn from(error: LinkError) -> Self {
+        Shortage::told_by(&error.to_string()).map_or(Self::Failed(error), Self::ShortHere)
+    }
+}
+
 impl From<io::Error> for Setback {
     fn from(error: io::Error) -> Self {
-        Shortage::of(&error).map_or_else(|| Self::Failed(error.into()), Self::ShortHere)
+        LinkError::from(error).into()
     }
 }
 
@@ -51,7 +57,7 @@ impl<Link: Send + 'static> Handshake<Link> {
                     true => Connection::Local(socket.into()),
                     false => Connection::Network(socket.into()),
                 };
-                linker.handshake(peer, connection, is_dialler).map_err(Setback::Failed)
+                linker.handshake(peer, connection, is_dialler).map_err(Setback::from)
             });
             bell.ring(Order::Collect(peer));
             outcome

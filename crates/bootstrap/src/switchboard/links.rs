@@ -24,6 +24,9 @@ const CALLS_AT_ONCE: usize = 8;
 const SLOW_CALL: Duration = Duration::from_secs(1);
 /// How long a failure waits for the control connections to say that the peer has left or died.
 const GRACE: Duration = Duration::from_secs(1);
+/// How often a handshake on this host fails in a row before that is believed. A peer that runs out of
+/// descriptors in the middle of one can only hang up.
+const LOCAL_TRIES: u8 = 4;
 
 pub(super) struct Links<L: Linker> {
     directory: Directory,
@@ -42,6 +45,7 @@ struct Peer {
     is_linked: bool,
     /// Whether a Unix socket reached it, but memory could not be shared.
     is_apart: bool,
+    local_failures: u8,
     parting: Option<Parting>,
     /// Since when a shortage has held the link up, and the words for it.
     shortage: Option<(Instant, String)>,
@@ -95,8 +99,9 @@ impl<L: Linker> Links<L> {
     /// Takes the outcome of a handshake.
     pub(super) fn collect(&mut self, rank: u32) {
         let Some(Task::Shaking(handshake, _)) = self.tasks.remove(&rank) else { return };
+        let is_local = handshake.is_local;
         let may_fall_back =
-            handshake.is_local && self.directory.roster.transport_to(rank) == TransportChoice::Auto;
+            is_local && self.directory.roster.transport_to(rank) == TransportChoice::Auto;
         let outcome = handshake.finish().and_then(|link| {
             self.attach(rank, link).map_err(|error| Setback::Failed(error.into()))
         });
@@ -104,6 +109,12 @@ impl<L: Linker> Links<L> {
         match (outcome, peer.parting.clone()) {
             (_, Some(parting)) => self.report(rank, parting),
             (Ok(()), None) => {}
+            (Err(Setback::Failed(_)), None)
+                if is_local && peer.local_failures + 1 < LOCAL_TRIES =>
+            {
+                peer.local_failures += 1;
+                self.retry(rank, Instant::now() + PAUSE);
+            }
             (Err(Setback::Failed(error)), None) if may_fall_back => {
                 tracing::warn!(rank, %error, "cannot share memory, so trying the network");
                 peer.is_apart = true;
@@ -248,9 +259,9 @@ impl<L: Linker> Links<L> {
 
     /// Tries again unless a shortage has stopped all linking for too long. Returns how long it has.
     fn hold(&mut self, rank: u32, words: String) -> Duration {
-        let (now, shortage) = (Instant::now(), &mut self.peers[rank as usize].shortage);
-        let since = shortage.take().map_or(now, |(since, _)| since);
-        *shortage = Some((since, words.clone()));
+        let (now, peer) = (Instant::now(), &mut self.peers[rank as usize]);
+        let since = peer.shortage.take().map_or(now, |(since, _)| since);
+        (peer.shortage, peer.local_failures) = (Some((since, words.clone())), 0);
         let stalled = now - since.max(self.last_linked);
         self.tasks.remove(&rank);
         if stalled < self.directory.silence {

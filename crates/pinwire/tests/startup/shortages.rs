@@ -1,6 +1,6 @@
 //! Ranks and listeners that run out of descriptors or threads.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, iter, process};
 
@@ -119,6 +119,22 @@ fn a_rank_that_cannot_answer_a_call_says_so_and_links_when_it_can() {
         ranks[1].await_output(&format!("ulimit {limit}"));
         ranks[1].release();
         ranks.iter_mut().for_each(|rank| assert!(rank.succeeds().contains("shm shm.")));
+    }
+}
+
+#[test]
+fn ranks_with_few_descriptors_to_spare_take_turns_and_all_share_memory() {
+    const RANKS: usize = 24;
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        let in_use = fs::read_dir("/proc/self/fd").unwrap().count();
+        let limit = Some((in_use + RANKS + 8) as u64);
+        setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+        println!("{}.", all_to_all(&world)?);
+        Ok(())
+    });
+    for mut rank in job(&program, &[""; RANKS]) {
+        assert!(rank.succeeds().contains(&["shm"; RANKS].join(" ")), "{}", rank.output());
     }
 }
 
