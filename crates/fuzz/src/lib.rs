@@ -9,9 +9,11 @@ mod handshakes;
 mod links;
 mod speech;
 mod startup;
+mod values;
 mod victim;
 
 pub use self::collectives::{CALLS, collectives};
 pub use self::handshakes::{dial, door, shm_handshake, verbs_handshake};
 pub use self::links::{WINDOW, frames, shm_ring, tcp, verbs_messages};
 pub use self::startup::{greeting, meeting, news};
+pub use self::values::{Buffered, Chain, Sample, value};

@@ -3,6 +3,7 @@
 
 mod links;
 mod openings;
+mod values;
 
 use std::time::Duration;
 

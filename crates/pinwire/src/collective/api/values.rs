@@ -11,8 +11,8 @@ use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// # Collectives of serde values
 ///
-/// A value that cannot be serialised fails the call on every rank. One that does not decode as `T`
-/// fails it only on the ranks that receive it.
+/// A value that cannot be serialised fails the call on every rank. One that does not decode as `T`,
+/// or would lose data as a `T`, fails it only on the ranks that receive it.
 impl Group {
     /// Returns the root's value on every rank. Other ranks' is ignored, and is usually `None`.
     ///

@@ -1,0 +1,19 @@
+//! The format in which serde values travel. Internal to `pinwire`.
+//!
+//! It describes itself, as untagged and flattened types need. Unlike CBOR and MessagePack it also
+//! keeps every `Some` and the name of every type, so that the decoder can refuse a read that would
+//! drop or change data. `tag.rs` has the layout.
+
+#![forbid(unsafe_code)]
+
+mod decode;
+mod encode;
+mod error;
+mod rust_type;
+mod tag;
+
+pub use decode::decode;
+pub use encode::encode;
+pub use error::Error;
+
+type Result<T, E = Error> = std::result::Result<T, E>;

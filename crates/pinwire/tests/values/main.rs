@@ -1,0 +1,53 @@
+//! What arrives equals what was sent, or the receive is refused.
+
+#![deny(unsafe_code)]
+
+#[macro_use]
+#[allow(dead_code, unused_imports)]
+#[path = "../messaging/harness/mod.rs"]
+mod harness;
+
+mod attributes;
+mod conversions;
+mod generated;
+mod limits;
+mod names;
+
+use std::fmt::Debug;
+
+use pinwire::{ErrorKind, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::harness::{AMPLE, fails};
+
+/// Sends `value` within one rank, and receives it as a `T`.
+fn read_as<T: DeserializeOwned>(value: &(impl Serialize + ?Sized)) -> Result<T> {
+    let world = pinwire::local(1, |world| world).unwrap().remove(0);
+    world.to(0).timeout(AMPLE).send_value(value).unwrap();
+    world.from(0).timeout(AMPLE).recv_value().map(|(value, _)| value)
+}
+
+#[track_caller]
+fn becomes<T: DeserializeOwned + PartialEq + Debug>(sent: &(impl Serialize + ?Sized), read: &T) {
+    assert_eq!(&read_as::<T>(sent).unwrap(), read);
+}
+
+#[track_caller]
+fn arrives<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T) {
+    becomes(&value, &value);
+}
+
+#[track_caller]
+fn refused<T: DeserializeOwned>(sent: &(impl Serialize + ?Sized), why: &str) {
+    fails(read_as::<T>(sent), ErrorKind::WrongType, &[why]);
+}
+
+/// Declares types that can be sent and compared.
+#[macro_export]
+macro_rules! values {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        $item
+    )*};
+}
