@@ -7,7 +7,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Field, Generics, Ident, Member, Type, parse_quote};
+use syn::{Field, Fields, Generics, Ident, Member, Type, parse_quote};
 
 use crate::shape::Shape;
 
@@ -17,7 +17,8 @@ pub(crate) fn plain(shape: &Shape) -> TokenStream {
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let fields = shape.fields.iter().zip(shape.fields.members());
     let fields = fields.map(|(field, member)| add_field(shape, field, &member));
-    let layout = layout();
+    let types = shape.fields.iter().map(|field| &field.ty);
+    let (layout, start) = (layout(), start(shape));
     let is_full = quote!(#layout.size() == ::core::mem::size_of::<Self>());
     let is_full = require(shape, name.span(), &is_full, &padding("after its last field"));
     let has_size = require(shape, name.span(), &quote!(#layout.size() > 0), "its size is zero");
@@ -31,15 +32,32 @@ pub(crate) fn plain(shape: &Shape) -> TokenStream {
         unsafe impl #parameters ::pinwire::__private::Plain for #name #arguments #bounds {
             const FINGERPRINT: ::pinwire::__private::Fingerprint = {
                 use ::pinwire::__private::OrPod as _;
-                let #layout = ::pinwire::__private::Layout::EMPTY;
+                let #layout = #start;
                 #(#fields)*
                 #is_full
                 #has_size
                 #layout.fingerprint()
             };
+            const OPAQUE: ::pinwire::__private::Opaque = {
+                use ::pinwire::__private::OrPod as _;
+                ::pinwire::__private::Opaque::Fields(&const { [#(
+                    ::pinwire::__private::opaque::<#types, _>(
+                        ::pinwire::__private::Field::<#types>::PROOF,
+                    )
+                ),*] })
+            };
         }
         #check_now
     }
+}
+
+fn start(shape: &Shape) -> TokenStream {
+    if let Fields::Named(_) = shape.fields {
+        return quote!(::pinwire::__private::Layout::EMPTY);
+    }
+    let name = shape.name.unraw().to_string();
+    let constants = shape.generics.const_params().map(|parameter| &parameter.ident);
+    quote!(::pinwire::__private::Layout::named(#name) #(.argument(#constants as u128))*)
 }
 
 fn add_field(shape: &Shape, field: &Field, member: &Member) -> TokenStream {

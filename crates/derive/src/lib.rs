@@ -18,7 +18,8 @@ use crate::shape::Shape;
 /// is checked for each use, by `cargo build` but not by `cargo check`.
 ///
 /// Two types match when their fields have the same names, offsets and types, whatever the structs
-/// are called. Of a field that is only `Pod`, nothing but the name, offset and size is compared.
+/// are called. Where there are no field names to compare, the type's name counts, without its
+/// module: that of a tuple struct.
 #[proc_macro_derive(Plain)]
 pub fn derive_plain(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);

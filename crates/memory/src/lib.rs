@@ -16,6 +16,7 @@ mod lease;
 mod limit;
 mod loan;
 mod located;
+mod opaque;
 mod payload;
 mod plain;
 #[cfg(feature = "poison")]
@@ -35,6 +36,7 @@ pub use lease::{Lease, Lender};
 pub use limit::Limit;
 pub use loan::{Lent, lend, lend_mut};
 pub use located::Located;
+pub use opaque::LazyTypeInfo;
 pub use payload::Payload;
 pub use plain::{
     Fingerprint, Plain, TypeInfo, bytes_of, bytes_of_mut, elements_of, elements_of_mut,

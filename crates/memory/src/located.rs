@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::opaque::Opaque;
 use crate::{Fingerprint, Plain};
 
 /// A value and its location, such as a rank or an index. `Min` and `Max` reduce these to the
@@ -38,6 +39,7 @@ impl<T: Plain> Located<T> {
 // `packed` keeps to 4 at most, so there is no padding.
 unsafe impl<T: Plain> Plain for Located<T> {
     const FINGERPRINT: Fingerprint = Fingerprint::named("located").number(T::FINGERPRINT.0);
+    const OPAQUE: Opaque = T::OPAQUE;
 }
 
 impl<T: Plain + fmt::Debug> fmt::Debug for Located<T> {

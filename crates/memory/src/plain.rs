@@ -6,6 +6,8 @@ use std::slice;
 #[cfg(feature = "half")]
 use half::{bf16, f16};
 
+use crate::opaque::{LazyTypeInfo, Opaque};
+
 /// A type that is sent as its bytes. Derive it with `#[derive(Plain)]`.
 ///
 /// # Safety
@@ -18,12 +20,16 @@ use half::{bf16, f16};
     note = "derive `Plain` for a `#[repr(C)]` struct of numbers, or use `send_value` for serde types"
 )]
 pub unsafe trait Plain: Copy + Send + Sync + 'static {
-    /// A hash of the size and of the fields' names, offsets and types.
+    /// A hash of the size, of the fields' names, offsets and types, and of a tuple struct's name.
+    /// It lacks the names of the opaque parts, so ranks compare `INFO.fingerprint`.
     #[doc(hidden)]
     const FINGERPRINT: Fingerprint;
 
     #[doc(hidden)]
-    const INFO: &'static TypeInfo = &TypeInfo::of::<Self>(Self::FINGERPRINT);
+    const OPAQUE: Opaque = Opaque::NONE;
+
+    #[doc(hidden)]
+    const INFO: &'static LazyTypeInfo = &LazyTypeInfo::of::<Self>();
 }
 
 /// What two ranks compare to know that they mean the same type. It is part of the wire format.
@@ -69,7 +75,7 @@ pub struct TypeInfo {
 }
 
 impl TypeInfo {
-    const fn of<T>(fingerprint: Fingerprint) -> Self {
+    pub(crate) const fn of<T>(fingerprint: Fingerprint) -> Self {
         assert!(size_of::<T>() > 0, "a Plain type cannot have size zero");
         Self { fingerprint, size: size_of::<T>(), align: align_of::<T>(), name: type_name::<T> }
     }
@@ -96,6 +102,7 @@ unsafe impl<T: Plain> Plain for num_complex::Complex<T> {
         use crate::derive::{ByPlain, Layout};
         Layout::EMPTY.field::<T, _>("re", ByPlain).field::<T, _>("im", ByPlain).fingerprint()
     };
+    const OPAQUE: Opaque = T::OPAQUE;
 }
 
 // SAFETY: an array adds no padding, and the assertion refuses one of size zero.
@@ -104,6 +111,7 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
         assert!(N > 0, "a Plain type cannot have size zero");
         Fingerprint::named("array").number(N as u64).number(T::FINGERPRINT.0)
     };
+    const OPAQUE: Opaque = T::OPAQUE;
 }
 
 /// The bytes of some elements.

@@ -22,7 +22,7 @@ struct Particle {
 struct Pair<A, B>(A, B);
 
 fn fingerprint<T: Plain>() -> u64 {
-    T::FINGERPRINT.0
+    T::INFO.fingerprint.0
 }
 
 /// The fingerprint of a `repr(C)` struct with this body.
@@ -40,12 +40,12 @@ fn fingerprints_are_wire_format_and_never_change() {
     assert_eq!(fingerprint::<u8>(), 0x7b48_96d5_63b6_d9ab);
     assert_eq!(fingerprint::<[f64; 3]>(), 0xa692_66e1_6fc6_d7c7);
     assert_eq!(fingerprint::<Particle>(), 0x836f_648a_fb56_8a66);
-    assert_eq!(fingerprint::<Pair<u32, f32>>(), 0x1623_604e_69fd_05fb);
+    assert_eq!(fingerprint::<Pair<u32, f32>>(), 0xd1ca_c4bf_4b6b_e827);
     assert_eq!(fingerprint_of!(count: Wrapping<u32>), 0xe66d_948a_a380_4867);
 }
 
 #[test]
-fn neither_the_name_of_a_struct_nor_the_spelling_of_its_fields_matters() {
+fn neither_the_name_of_a_struct_with_named_fields_nor_their_spelling_matters() {
     type Id = core::primitive::u64;
     assert_eq!(fingerprint_of!(pub position: [f64; 1 + 2], r#id: Id), fingerprint::<Particle>());
 }

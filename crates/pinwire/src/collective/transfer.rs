@@ -10,7 +10,7 @@ use super::call::{Call, Comm};
 use super::failure::Failure;
 
 /// The type of all data whose length both ends know. The agreement round has checked the real one.
-pub(super) const BYTES: &TypeInfo = u8::INFO;
+pub(super) const BYTES: &TypeInfo = &u8::INFO.constant;
 
 #[must_use]
 pub(super) struct Sending {

@@ -65,7 +65,7 @@ impl Group {
         let pin = words.as_ref().ok().and_then(|words| self.offer(words, &peers));
         let nic_has_atomics = pin.as_ref().is_some_and(|pin| pin.has_atomics);
         let card = Card {
-            fingerprint: T::FINGERPRINT.0,
+            fingerprint: T::INFO.fingerprint.0,
             element: type_name::<T>().into(),
             len,
             region: words.as_ref().map(|words| words.region().id().0).map_err(io::Error::to_string),

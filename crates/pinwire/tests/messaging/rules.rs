@@ -16,10 +16,13 @@ fn every_rule_names_tests_that_exist() {
             let (module, name) = test.split_once("::").unwrap_or_else(|| panic!("no test: {rule}"));
             let file = match module {
                 "interop" => "../interop/tests/interop.rs".into(),
+                "conversions" | "generated" | "names" | "plain" => {
+                    format!("tests/values/{module}.rs")
+                }
                 _ => format!("tests/messaging/{module}.rs"),
             };
             let source = fs::read_to_string(package.join(file)).unwrap();
-            let definitions = [format!("fn {name}(job: Job)"), format!("mod {name} {{")];
+            let definitions = [format!("fn {name}("), format!("mod {name} {{")];
             assert!(definitions.iter().any(|text| source.contains(text)), "{test} does not exist");
         }
     }

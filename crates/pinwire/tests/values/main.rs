@@ -12,6 +12,7 @@ mod conversions;
 mod generated;
 mod limits;
 mod names;
+mod plain;
 
 use std::fmt::Debug;
 

@@ -14,7 +14,7 @@ const EXPOSED: usize = Profile::STEADY.limits.expose;
 const PLAIN: SendMode = SendMode { synchronous: false, gift: false, withdrawable: false };
 const SYNCHRONOUS: SendMode = SendMode { synchronous: true, ..PLAIN };
 const ANY: Filter = Filter { context: Context(0), source: None, tag: None };
-const RECEIVE: Action = receive(Target::Given(u8::INFO));
+const RECEIVE: Action = receive(Target::Given(&u8::INFO.constant));
 
 const fn receive(target: Target) -> Action {
     Action::Receive(ANY, Way { target, room: 2 * EXPOSED, holding: Holding::Pool })
