@@ -9,3 +9,4 @@ pub mod fork;
 pub mod lock;
 pub mod process;
 pub mod socket;
+pub mod unshared;

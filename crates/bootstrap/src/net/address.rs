@@ -4,8 +4,10 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use pinwire_os::unshared::keep_from_children;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use socket2::{SockAddr, Socket, Type};
@@ -55,6 +57,7 @@ impl Address {
             Self::Tcp(address) => SockAddr::from(*address),
         };
         let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        keep_from_children(socket.as_raw_fd())?;
         if let Self::Tcp(_) = self {
             // Accepted sockets inherit this.
             socket.set_tcp_nodelay(true)?;

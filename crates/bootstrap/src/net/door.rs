@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
+use pinwire_os::unshared::keep_from_children;
 use socket2::Socket;
 
 use super::proof::{Answer, Greeting, Knock};
@@ -165,6 +166,7 @@ impl Door {
 
     fn greet(&mut self, socket: Socket, now: Instant) -> io::Result<()> {
         socket.set_nonblocking(true)?;
+        keep_from_children(socket.as_raw_fd())?;
         let greeting = Greeting::new(self.id)?;
         send_small(&socket, &greeting)?;
         if self.visitors.len() >= self.room {

@@ -2,9 +2,11 @@
 
 use std::io::{self, Read};
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use pinwire_os::unshared::keep_from_children;
 use socket2::Socket;
 
 use super::{Bell, Connection, LinkError, Linker, Order};
@@ -63,6 +65,7 @@ impl<Link: Send + 'static> Handshake<Link> {
             outcome
         };
         let copy = check_room(FOR_A_HANDSHAKE).and_then(|()| socket.try_clone());
+        let copy = copy.and_then(|copy| keep_from_children(copy.as_raw_fd()).map(|()| copy));
         let thread = copy.map_err(Setback::from).and_then(|copy| {
             let thread = std::thread::Builder::new().name("pinwire-link".into());
             thread.spawn(move || work(copy)).map_err(|_| Setback::ShortHere(Shortage::Threads))
