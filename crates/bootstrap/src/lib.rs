@@ -22,7 +22,7 @@ mod switchboard;
 
 pub use environment::Environment;
 pub use error::Error;
-pub use exchange::Meeting;
+pub use exchange::{Event, Meeting, Place, Reports, Tether};
 pub use host::active_rdma_ports;
 pub use job::{Job, Prepared, Roster};
 pub use launcher::{Launcher, Rendezvous};

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+/// No rank failed, but one ended without joining the others.
+pub(crate) const NEVER_STARTED: u8 = 1;
 pub(crate) const TIMED_OUT: u8 = 124;
 pub(crate) const OWN_FAILURE: u8 = 125;
 pub(crate) const CANNOT_RUN: u8 = 126;

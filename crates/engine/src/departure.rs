@@ -159,6 +159,26 @@ impl<T: Transport> Engine<T> {
         self.core.list_output(id);
     }
 
+    /// Closes a group, and deserts the guests that this dismisses.
+    pub fn desert_group(&mut self, context: Context) {
+        let Some(roster) = self.core.rosters.groups.remove(&context) else { return };
+        for &id in roster.members.iter() {
+            if id >= self.core.first_guest && !self.core.rosters.has_member(id) {
+                self.desert(id);
+            }
+        }
+        self.core.rosters.groups.insert(context, roster);
+        self.close_group(context);
+    }
+
+    /// The peers that are known to have failed: those that were lost, or blamed by a revocation.
+    pub fn culprits(&self) -> Vec<PeerId> {
+        let is_lost =
+            |peer: &Peer| peer.departure.as_ref().is_some_and(|how| *how != Departure::Left);
+        let lost = self.core.peers.iter().filter(|(_, peer)| is_lost(peer)).map(|(id, _)| id);
+        lost.chain(self.core.revocations.culprits()).collect()
+    }
+
     /// Deserts every peer, and leaves.
     pub fn fail(&mut self) {
         for id in self.core.peers.iter().map(|(id, _)| id).collect::<Vec<_>>() {

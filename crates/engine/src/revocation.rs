@@ -57,6 +57,10 @@ impl Revocations {
         self.known.retain(|_, (_, source)| *source != guest);
     }
 
+    pub(crate) fn culprits(&self) -> impl Iterator<Item = PeerId> {
+        self.known.values().map(|(revocation, _)| revocation.culprit)
+    }
+
     #[inline]
     pub(crate) fn covering(&self, context: Context, tag: Option<Tag>) -> Option<Revocation> {
         let (known, _) = self.known.get(&context)?;

@@ -1,12 +1,23 @@
 //! Work for the end of the process.
 
-use std::io;
+use std::ffi::{c_int, c_void};
+use std::{io, mem};
 
-/// Calls `handler` when `main` returns or `process::exit` is called, while other threads still run.
-/// The exiting thread's thread-locals may be gone by then.
-pub fn at_exit(handler: extern "C" fn()) -> io::Result<()> {
-    // SAFETY: `handler` is a safe function, and one of this ABI aborts rather than unwinds.
-    match unsafe { libc::atexit(handler) } {
+unsafe extern "C" {
+    /// glibc's `atexit` that passes the status on.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Calls `handler` with the status when `main` returns or `process::exit` is called, while other
+/// threads still run. The exiting thread's thread-locals may be gone by then. A forked child
+/// inherits the handler.
+pub fn at_exit(handler: fn(i32)) -> io::Result<()> {
+    extern "C" fn call(status: c_int, handler: *mut c_void) {
+        // SAFETY: this is the function pointer that was registered below.
+        unsafe { mem::transmute::<*mut c_void, fn(i32)>(handler)(status) }
+    }
+    // SAFETY: `call` gets the argument that it expects, and aborts rather than unwinds.
+    match unsafe { on_exit(call, handler as *mut c_void) } {
         0 => Ok(()),
         _ => Err(io::ErrorKind::OutOfMemory.into()),
     }

@@ -144,6 +144,12 @@ impl Signals {
     }
 }
 
+/// Whether the program, or a library that it has loaded for all to see, defines `name`.
+pub fn has_symbol(name: &std::ffi::CStr) -> bool {
+    // SAFETY: `name` ends in a zero, and the address is not used.
+    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.is_null()
+}
+
 fn empty_signal_set() -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `sigset_t` is plain integers, and `sigemptyset` cannot fail on a valid pointer.

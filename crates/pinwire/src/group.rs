@@ -14,8 +14,9 @@ use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 /// Some ranks, numbered from zero, whose messages never match another group's.
 ///
 /// Clones are handles to the same group, and any thread may use one. When the process's last handle
-/// and last [`Request`](crate::Request) are dropped, it says goodbye to its peers and waits for its
-/// own sends.
+/// and last [`Request`](crate::Request) are dropped, the rank finishes its sends and says goodbye in
+/// the background. An exit with status 0 waits for that. Any other status, or a panic that drops the
+/// last handle, is a failure to the other ranks. [`close`](Self::close) first to `exec` or `_exit`.
 ///
 /// A forked child is not the rank. It may drop the groups, requests and windows that it inherits,
 /// which does nothing. Any other use of them fails. It may start a job of its own.
@@ -86,10 +87,13 @@ impl Group {
         self.link_to(&self.0.members)
     }
 
-    /// Drops this handle. If it is the process's last, this reports a send that was not delivered.
+    /// Drops this handle. If it is the process's last, the rank leaves now: this waits for its sends,
+    /// and reports one that was not delivered.
     pub fn close(self) -> Result<()> {
         let endpoint = self.0.endpoint.clone();
-        drop(self);
+        if let Some(last) = Arc::into_inner(self.0).filter(|_| !endpoint.origin.is_elsewhere()) {
+            endpoint.close_group(last.context);
+        }
         Arc::into_inner(endpoint).map_or(Ok(()), |endpoint| endpoint.close())
     }
 
@@ -217,7 +221,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         self.endpoint.leak_if_inherited();
         if !self.endpoint.origin.is_elsewhere() {
-            self.endpoint.driver.with(|engine| engine.close_group(self.context));
+            self.endpoint.drop_group(self.context, &self.members);
         }
     }
 }

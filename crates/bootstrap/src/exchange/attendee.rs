@@ -5,7 +5,7 @@ use std::net::ToSocketAddrs;
 use std::time::{Duration, Instant};
 
 use super::coordinator::{LINGER, Offer, Reply, door_of};
-use super::{Exchange, Gathered};
+use super::{Exchange, Gathered, Vigil};
 use crate::error::Context;
 use crate::net::{Address, Dial, Key, Purpose, Reason, Request, Stream, Verdict, Watch};
 use crate::settings::Coordinator;
@@ -25,12 +25,12 @@ pub(super) struct Attendee {
 
 impl Attendee {
     /// Calls until rank 0 answers, since it may start last and its name may not resolve until then.
-    pub(super) fn join(place: &Rendezvous, key: &Key, deadline: Instant) -> Result<Self, Error> {
+    pub(super) fn join(place: &Rendezvous, key: &Key, mut vigil: Vigil) -> Result<Self, Error> {
         let Rendezvous { rank, size, coordinator, .. } = place;
         let request = Request { rank: *rank, purpose: Purpose::Join };
         let action = format!("join rank 0 at {coordinator}");
         check_room(1).cannot(&action)?;
-        let (started, mut shortage) = (Instant::now(), None);
+        let (started, deadline, mut shortage) = (Instant::now(), vigil.deadline, None);
         loop {
             let problem = match resolve(coordinator) {
                 Err(error) => error.to_string(),
@@ -66,6 +66,7 @@ impl Attendee {
                      no other process has taken rank {rank}"
                 )));
             }
+            vigil.report(|| format!("rank 0 at {coordinator} ({problem})"));
             std::thread::sleep(pause);
         }
     }

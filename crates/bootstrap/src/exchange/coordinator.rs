@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::attendee::Attendee;
-use super::{Exchange, Gathered, Meeting};
+use super::{Exchange, Gathered, Meeting, Vigil};
 use crate::error::{Context, name_ranks};
 use crate::host::reserve_descriptors;
 use crate::net::{Address, Door, Id, Key, Purpose, Ready, Stream, Verdict, Watch};
@@ -38,7 +38,7 @@ pub(super) fn door_of(place: &Rendezvous) -> Id {
 pub(super) fn meet<'a>(
     place: &Rendezvous,
     settings: &Settings,
-    deadline: Instant,
+    vigil: Vigil,
 ) -> Result<Meeting<'a>, Error> {
     let &Rendezvous { rank, size, .. } = place;
     if size == 1 {
@@ -50,7 +50,7 @@ pub(super) fn meet<'a>(
     };
     let place = Rendezvous { coordinator, ..place.clone() };
     if !place.is_chair {
-        return Ok(Meeting::new(rank, size, Attendee::join(&place, &key, deadline)?));
+        return Ok(Meeting::new(rank, size, Attendee::join(&place, &key, vigil)?));
     }
     reserve_descriptors(size);
     match listen(&place.coordinator) {
@@ -58,13 +58,13 @@ pub(super) fn meet<'a>(
             let door = Some(Door::new(door_of(&place), key, vec![listener], size as usize));
             let has_secret = settings.given_secret().is_some();
             let (guests, patience) = (Vec::new(), settings.silence_timeout);
-            let chair = Chair { rank, size, door, guests, deadline, patience, has_secret };
+            let chair = Chair { rank, size, door, guests, vigil, patience, has_secret };
             Ok(Meeting::new(rank, size, chair))
         }
         Err(error) => {
             // If what holds the address is another rank 0 of this job, it tells everyone so.
             let rival = (error.kind() == ErrorKind::AddrInUse)
-                .then(|| Attendee::join(&place, &key, Instant::now() + LINGER).ok());
+                .then(|| Attendee::join(&place, &key, Vigil::until(Instant::now() + LINGER)).ok());
             let at = &place.coordinator;
             match rival.flatten() {
                 Some(rival) => Ok(Meeting::new(rank, size, rival)),
@@ -82,12 +82,8 @@ pub(super) fn meet<'a>(
 #[cfg(feature = "fuzzing")]
 pub(super) fn of_two<'a>(stream: Stream, deadline: Instant) -> Meeting<'a> {
     let guests = vec![Guest { rank: 1, stream }];
-    let (door, patience) = (None, Duration::ZERO);
-    Meeting::new(
-        0,
-        2,
-        Chair { rank: 0, size: 2, door, guests, deadline, patience, has_secret: true },
-    )
+    let (door, vigil, patience) = (None, Vigil::until(deadline), Duration::ZERO);
+    Meeting::new(0, 2, Chair { rank: 0, size: 2, door, guests, vigil, patience, has_secret: true })
 }
 
 /// With no secret, only the kernel can vouch for a rank, so the ranks meet at a Unix socket.
@@ -134,7 +130,7 @@ struct Chair {
     /// Closed once every rank has come.
     door: Option<Door>,
     guests: Vec<Guest>,
-    deadline: Instant,
+    vigil: Vigil,
     /// How long the door may lack descriptors.
     patience: Duration,
     has_secret: bool,
@@ -161,7 +157,7 @@ impl Chair {
         let mut round: Round = vec![None; self.size as usize];
         round[self.rank as usize] = Some(mine.to_vec());
         while round.contains(&None) {
-            if Instant::now() >= self.deadline {
+            if Instant::now() >= self.vigil.deadline {
                 return Err(self.explain_absence(&round));
             }
             let full_since = self.door.as_ref().and_then(Door::full_since);
@@ -171,10 +167,11 @@ impl Chair {
                     "rank {rank} needs a connection to every rank, but {shortage}"
                 ));
             }
+            self.vigil.report(|| absentees(&round));
             let mut watch = Watch::default();
             self.guests.iter().for_each(|guest| guest.stream.watch(&mut watch));
             self.door.iter().for_each(|door| door.watch(&mut watch));
-            watch.until(self.deadline);
+            watch.until(self.vigil.next_look());
             let ready = watch.wait().map_err(|error| format!("rank 0 cannot wait: {error}"))?;
             self.admit(&ready);
             for guest in self.guests.iter_mut().filter(|guest| ready.has(&guest.stream.socket)) {
@@ -183,7 +180,8 @@ impl Chair {
                     |error| format!("rank {rank} left during start-up ({error}); see its output");
                 if let Some(offer) = guest.stream.receive::<Offer>().map_err(left)? {
                     let theirs = Instant::now().checked_add(offer.time_left);
-                    self.deadline = theirs.map_or(self.deadline, |time| time.min(self.deadline));
+                    let ours = &mut self.vigil.deadline;
+                    *ours = theirs.map_or(*ours, |time| time.min(*ours));
                     record(&mut round, rank, offer)?;
                 }
             }
@@ -215,7 +213,7 @@ impl Chair {
 
     /// Sends `reply` to every guest. One that has gone is noticed in the next round, or by its peers.
     fn announce(&mut self, reply: &Reply) -> io::Result<()> {
-        let deadline = if reply.is_ok() { self.deadline } else { Instant::now() } + LINGER;
+        let deadline = if reply.is_ok() { self.vigil.deadline } else { Instant::now() } + LINGER;
         let mut told = 0;
         loop {
             for guest in &mut self.guests[told..] {
@@ -242,7 +240,6 @@ impl Chair {
     }
 
     fn explain_absence(&self, round: &Round) -> String {
-        let missing = name_ranks((0..self.size).filter(|&rank| round[rank as usize].is_none()));
         let advice = match self.door.as_ref().map_or(0, |door| door.wrong_keys) {
             0 if !self.has_secret => {
                 "A rank on another host cannot join without PINWIRE_SECRET".into()
@@ -250,11 +247,14 @@ impl Chair {
             0 => "Check that each was started, once, and can reach the coordinator".into(),
             count => format!("{count} callers were turned away: give every rank the same secret"),
         };
-        format!(
-            "{missing} of {} did not arrive within PINWIRE_STARTUP_TIMEOUT. {advice}",
-            self.size
-        )
+        format!("{} did not arrive within PINWIRE_STARTUP_TIMEOUT. {advice}", absentees(round))
     }
+}
+
+/// "ranks 1, 3 of 4".
+fn absentees(round: &Round) -> String {
+    let absent = (0..).zip(round).filter(|(_, bytes)| bytes.is_none()).map(|(rank, _)| rank);
+    format!("{} of {}", name_ranks(absent), round.len())
 }
 
 fn record(round: &mut Round, rank: u32, offer: Offer) -> Result<(), String> {

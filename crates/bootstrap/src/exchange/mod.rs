@@ -1,17 +1,25 @@
 //! The ways in which ranks that cannot yet reach each other trade a few bytes.
 
+mod ancestry;
 mod attendee;
 mod coordinator;
 mod pmi;
 #[allow(unsafe_code)]
 mod pmix;
+mod supervision;
+mod tether;
 mod threads;
+mod vigil;
 
-use std::time::Instant;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::ancestry::Place;
+pub use self::supervision::{Event, Reports};
+pub use self::tether::Tether;
+use self::vigil::Vigil;
 use crate::error::Context;
 use crate::launcher::check_place;
 use crate::net::WIRE_VERSION;
@@ -23,8 +31,8 @@ trait Exchange {
     /// Returns every rank's bytes, in rank order.
     fn all_gather(&mut self, mine: &[u8]) -> Result<Gathered, Error>;
 
-    /// Tells the launcher that this rank needs it no more, so that any way of exiting is clean.
-    fn finish(&mut self) -> Result<(), Error> {
+    /// Called once the ranks have all that they need.
+    fn finish(self: Box<Self>) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -40,26 +48,55 @@ pub struct Meeting<'a> {
     pub(crate) rank: u32,
     pub(crate) size: u32,
     exchange: Box<dyn Exchange + 'a>,
+    joining: Option<Joining>,
+}
+
+/// A meeting that a launcher arranged. The launcher hears when it is over.
+struct Joining {
+    tether: Arc<Tether>,
+    vigil: Vigil,
+}
+
+impl Drop for Joining {
+    fn drop(&mut self) {
+        self.tether.report(Event::DoneJoining);
+    }
 }
 
 impl<'a> Meeting<'a> {
     /// Meets in the way that `launcher` offers.
     pub fn through(launcher: &Launcher, settings: &Settings) -> Result<Self, Error> {
         tracing::debug!(%launcher, "starting");
-        let deadline = Instant::now() + settings.startup_timeout;
+        if *launcher == Launcher::None {
+            return Ok(Self::alone());
+        }
+        let tether = Tether::new(launcher, settings).cannot("open a socket")?;
+        tether.report(Event::Joining);
+        let joining = Joining { vigil: Vigil::begin(settings, &tether), tether: tether.into() };
+        let meeting = Self::open(launcher, settings, joining.vigil.clone());
+        let meeting = meeting.map_err(|error| joining.vigil.explain(error))?;
+        Ok(Self { joining: Some(joining), ..meeting })
+    }
+
+    fn open(launcher: &Launcher, settings: &Settings, vigil: Vigil) -> Result<Self, Error> {
         match launcher {
             Launcher::None => Ok(Self::alone()),
             Launcher::Manual(place) | Launcher::Torchrun(place) | Launcher::Slurm(place) => {
-                coordinator::meet(place, settings, deadline)
+                coordinator::meet(place, settings, vigil)
             }
             &Launcher::Pmi { rank, size, descriptor } => {
-                Ok(Self::new(rank, size, pmi::Pmi::connect(rank, size, descriptor, deadline)?))
+                Ok(Self::new(rank, size, pmi::Pmi::connect(rank, size, descriptor, vigil)?))
             }
             Launcher::Pmix => {
-                let pmix = pmix::Pmix::connect(deadline)?;
+                let pmix = pmix::Pmix::connect(vigil)?;
                 Ok(Self::new(pmix.rank(), pmix.size(), pmix))
             }
         }
+    }
+
+    /// What ties this rank to its launcher, if it has one. The rank keeps it until it ends.
+    pub fn tether(&self) -> Option<Arc<Tether>> {
+        self.joining.as_ref().map(|joining| joining.tether.clone())
     }
 
     /// Meets through the program's own all-gather, which is called twice.
@@ -84,7 +121,11 @@ impl<'a> Meeting<'a> {
 
     /// Meets the one other rank, which has proved itself on `stream`.
     #[cfg(feature = "fuzzing")]
-    pub(crate) fn of_two(stream: crate::net::Stream, is_rank_0: bool, deadline: Instant) -> Self {
+    pub(crate) fn of_two(
+        stream: crate::net::Stream,
+        is_rank_0: bool,
+        deadline: std::time::Instant,
+    ) -> Self {
         match is_rank_0 {
             true => coordinator::of_two(stream, deadline),
             false => Self::new(1, 2, attendee::Attendee::of_two(stream, deadline)),
@@ -96,7 +137,7 @@ impl<'a> Meeting<'a> {
     }
 
     fn new(rank: u32, size: u32, exchange: impl Exchange + 'a) -> Self {
-        Self { rank, size, exchange: Box::new(exchange) }
+        Self { rank, size, exchange: Box::new(exchange), joining: None }
     }
 
     /// Returns every rank's value, in rank order.
@@ -106,7 +147,10 @@ impl<'a> Meeting<'a> {
     ) -> Result<Vec<T>, Error> {
         let label = (WIRE_VERSION, self.rank, self.size);
         let bytes = postcard::to_stdvec(&(label, mine)).cannot("encode this rank's address")?;
-        let all = self.exchange.all_gather(&bytes)?;
+        let all = self.exchange.all_gather(&bytes).map_err(|error| match &self.joining {
+            Some(joining) => joining.vigil.explain(error),
+            None => error,
+        })?;
         if all.len() != self.size as usize {
             let (got, size) = (all.len(), self.size);
             return Err(Error::Startup(format!(
@@ -137,7 +181,7 @@ impl<'a> Meeting<'a> {
         Err(Error::Startup(problem))
     }
 
-    pub(crate) fn finish(mut self) -> Result<(), Error> {
+    pub(crate) fn finish(self) -> Result<(), Error> {
         self.exchange.finish()
     }
 }

@@ -1,12 +1,20 @@
 //! PMI-1: one line for each request and reply, on a socket inherited from the launcher.
+//!
+//! A launcher takes a socket that closes before `finalize` for a failure, and MPICH's ends the job
+//! for nothing else. So a rank finalizes only when it has succeeded.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use pinwire_os::unshared::keep_from_children;
+use rustix::net::SendFlags;
 use socket2::Socket;
 
-use super::{Exchange, Gathered};
+use super::{Exchange, Gathered, Vigil};
 use crate::Error;
 use crate::error::Context;
 
@@ -15,12 +23,17 @@ const LONGEST_VALUE: usize = 512;
 const LONGEST_REPLY: u64 = 4096;
 /// Ends each part of a value but the last.
 const MORE: char = '+';
+/// How long the launcher has to acknowledge a `finalize`.
+const PARTING: Duration = Duration::from_secs(5);
+
+/// The connection of a rank that has started, and its process, which a forked child is not.
+static STARTED: OnceLock<(u32, Mutex<Option<Pmi>>)> = OnceLock::new();
 
 pub(super) struct Pmi {
     rank: u32,
     size: u32,
     socket: BufReader<Socket>,
-    deadline: Instant,
+    vigil: Vigil,
     space: String,
     part_len: usize,
     round: u32,
@@ -31,7 +44,7 @@ impl Pmi {
         rank: u32,
         size: u32,
         descriptor: u32,
-        deadline: Instant,
+        vigil: Vigil,
     ) -> Result<Self, Error> {
         static IS_SPENT: AtomicBool = AtomicBool::new(false);
         // Relaxed: the flag guards no other memory.
@@ -44,8 +57,10 @@ impl Pmi {
         let socket = pinwire_os::descriptor::duplicate(descriptor.cast_signed()).cannot(&action)?;
         let socket = BufReader::new(Socket::from(socket));
         let mut pmi =
-            Self { rank, size, socket, deadline, space: String::new(), part_len: 0, round: 0 };
-        pmi.open().cannot(action)?;
+            Self { rank, size, socket, vigil, space: String::new(), part_len: 0, round: 0 };
+        pmi.open().cannot(&action)?;
+        let copies = [descriptor.cast_signed(), pmi.socket.get_ref().as_raw_fd()];
+        copies.into_iter().try_for_each(keep_from_children).cannot(action)?;
         Ok(pmi)
     }
 
@@ -94,11 +109,12 @@ impl Pmi {
     }
 
     fn ask(&mut self, request: &str, expected: &str) -> io::Result<String> {
-        let time_left = self.deadline.saturating_duration_since(Instant::now());
-        self.socket.get_ref().set_read_timeout(Some(time_left.max(Duration::from_millis(1))))?;
-        self.socket.get_mut().write_all(format!("cmd={request}\n").as_bytes())?;
+        // A launcher that has hung up must not raise SIGPIPE. It has read every earlier line, so
+        // there is room for all of this one.
+        let line = format!("cmd={request}\n");
+        rustix::net::send(self.socket.get_ref(), line.as_bytes(), SendFlags::NOSIGNAL)?;
         let mut reply = String::new();
-        match self.socket.by_ref().take(LONGEST_REPLY).read_line(&mut reply) {
+        match self.read_line(&mut reply) {
             Ok(0) => Err(io::Error::other("the launcher hung up")),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Err(io::Error::other(
                 "no answer within PINWIRE_STARTUP_TIMEOUT; check that every rank calls pinwire::init",
@@ -115,6 +131,24 @@ impl Pmi {
             }
         }
     }
+
+    fn read_line(&mut self, line: &mut String) -> io::Result<usize> {
+        loop {
+            let time_left = self.vigil.next_look().saturating_duration_since(Instant::now());
+            self.socket
+                .get_ref()
+                .set_read_timeout(Some(time_left.max(Duration::from_millis(1))))?;
+            match self.socket.by_ref().take(LONGEST_REPLY).read_line(line) {
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && Instant::now() < self.vigil.deadline =>
+                {
+                    self.vigil.report(|| "other ranks, and the launcher does not say which");
+                }
+                outcome => return outcome,
+            }
+        }
+    }
 }
 
 impl Exchange for Pmi {
@@ -127,8 +161,30 @@ impl Exchange for Pmi {
         all.collect::<io::Result<_>>().cannot("get the other ranks' addresses from the launcher")
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
-        self.ask("finalize", "finalize_ack").map(drop).cannot("take leave of the launcher")
+    fn finish(self: Box<Self>) -> Result<(), Error> {
+        STARTED.get_or_init(|| (process::id(), Mutex::new(Some(*self))));
+        let at_exit = |status| {
+            if status == 0 {
+                finalize();
+            }
+        };
+        pinwire_os::exit::at_exit(at_exit).cannot("register an exit handler")
+    }
+}
+
+/// Finalizes before the exit, unless an MPI library may still need the socket.
+pub(super) fn finalize_early() {
+    if !pinwire_os::process::has_symbol(c"MPI_Finalize") {
+        finalize();
+    }
+}
+
+fn finalize() {
+    let Some((_, pmi)) = STARTED.get().filter(|(owner, _)| *owner == process::id()) else { return };
+    if let Some(mut pmi) = pmi.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        pmi.vigil = Vigil::until(Instant::now() + PARTING);
+        // This fails if the program's MPI has finalized for both.
+        pmi.ask("finalize", "finalize_ack").ok();
     }
 }
 

@@ -10,7 +10,7 @@ use std::{ptr, thread};
 
 use libloading::Library;
 
-use super::{Exchange, Gathered};
+use super::{Exchange, Gathered, Vigil};
 use crate::Error;
 use crate::error::Context;
 use crate::launcher::check_place;
@@ -109,17 +109,26 @@ impl Functions {
     }
 }
 
+/// A call cannot be cancelled, so one that takes too long is left behind on its own thread.
+struct Call<T>(mpsc::Receiver<T>);
+
+impl<T> Call<T> {
+    fn wait(&self, time: Duration) -> Option<T> {
+        self.0.recv_timeout(time).ok()
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Pmix {
     functions: Functions,
     me: Process,
     size: u32,
-    deadline: Instant,
+    vigil: Vigil,
     round: u32,
 }
 
 impl Pmix {
-    pub(super) fn connect(deadline: Instant) -> Result<Self, Error> {
+    pub(super) fn connect(vigil: Vigil) -> Result<Self, Error> {
         let functions = Functions::load().map_err(|error| {
             Error::Startup(format!(
                 "the launcher offers PMIx, but its library does not load ({error}). Install \
@@ -127,7 +136,7 @@ impl Pmix {
             ))
         })?;
         let me = Process { namespace: [0; 256], rank: 0 };
-        let mut pmix = Self { functions, me, size: 0, deadline, round: 0 };
+        let mut pmix = Self { functions, me, size: 0, vigil, round: 0 };
         // SAFETY: `me` is valid for writing, and no options are passed.
         let status = unsafe { (pmix.functions.init)(&mut pmix.me, ptr::null_mut(), 0) };
         pmix.check(status).cannot("reach the launcher through PMIx")?;
@@ -158,14 +167,24 @@ impl Pmix {
     }
 
     /// The launcher's own timeout covers only the ranks of this host, so the deadline is kept here.
-    fn meet(&self, key: &CStr) -> Result<(), String> {
-        let time_left = self.deadline.saturating_duration_since(Instant::now());
-        self.within(time_left.max(PATIENCE), Self::fence)?.unwrap_or_else(|| {
-            let absent =
-                self.first_absent(key).map(|rank| format!(", the first being rank {rank}"));
-            let absent = absent.unwrap_or_default();
-            Err(format!("some did not arrive within PINWIRE_STARTUP_TIMEOUT{absent}"))
-        })
+    fn meet(&mut self, key: &CStr) -> Result<(), String> {
+        let fence = self.begin(Self::fence)?;
+        let absent = |pmix: &Self| {
+            let first = pmix.first_absent(key).map(|rank| format!(", the first being rank {rank}"));
+            first.unwrap_or_default()
+        };
+        loop {
+            let time_left = self.vigil.next_look().saturating_duration_since(Instant::now());
+            if let Some(outcome) = fence.wait(time_left.max(PATIENCE)) {
+                return outcome;
+            }
+            if Instant::now() >= self.vigil.deadline {
+                let absent = absent(self);
+                return Err(format!("some did not arrive within PINWIRE_STARTUP_TIMEOUT{absent}"));
+            }
+            let pmix = self.clone();
+            self.vigil.report(|| format!("other ranks{}", absent(&pmix)));
+        }
     }
 
     fn fence(&self) -> Result<(), String> {
@@ -182,25 +201,20 @@ impl Pmix {
         others.take_while(|_| Instant::now() < end).find(|&rank| {
             let key = key.to_owned();
             let fetch = move |pmix: &Self| pmix.get(rank, &key, BYTE_OBJECT, |_| ());
-            matches!(self.within(PATIENCE, fetch), Ok(None | Some(Err(_))))
+            matches!(self.begin(fetch).map(|call| call.wait(PATIENCE)), Ok(None | Some(Err(_))))
         })
     }
 
-    /// A call cannot be cancelled, so one that outlasts `time` is left behind on its own thread.
-    fn within<T: Send + 'static>(
+    fn begin<T: Send + 'static>(
         &self,
-        time: Duration,
         call: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> Result<Option<T>, String> {
+    ) -> Result<Call<T>, String> {
         let (pmix, (done, outcome)) = (self.clone(), mpsc::channel());
         let thread = thread::Builder::new().name("pinwire-pmix".into());
         let thread = thread.spawn(move || done.send(call(&pmix)).is_ok());
-        let thread = thread.map_err(|error| format!("no thread could be started ({error})"))?;
-        let outcome = outcome.recv_timeout(time).ok();
-        if outcome.is_some() {
-            thread.join().ok();
-        }
-        Ok(outcome)
+        thread
+            .map(|_| Call(outcome))
+            .map_err(|error| format!("no thread could be started ({error})"))
     }
 
     /// Calls `read` on the value of `key`, if it is of that `kind`.
@@ -249,7 +263,9 @@ impl Exchange for Pmix {
         all.collect::<Result<_, _>>().cannot("get the other ranks' addresses from the launcher")
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
+    /// These launchers go by the exit status. Slurm would end the job for a rank that died before
+    /// this, even one that was told to go on.
+    fn finish(self: Box<Self>) -> Result<(), Error> {
         // SAFETY: the library is initialised, and no options are passed.
         let status = unsafe { (self.functions.finalize)(ptr::null(), 0) };
         self.check(status).cannot("take leave of the launcher")

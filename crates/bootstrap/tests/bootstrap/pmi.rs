@@ -3,7 +3,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-use crate::support::{assert_fails, join, start};
+use pinwire_bootstrap::{Job, Meeting};
+
+use crate::support::{assert_fails, detect, join, settings, start};
 
 const LONGEST_VALUE: usize = 16;
 
@@ -39,8 +41,12 @@ fn long_values_travel_in_parts_and_a_second_start_is_an_error() {
     let (near, far) = UnixStream::pair().unwrap();
     let launcher = start(move || serve(&far));
     let variables = format!("PMI_RANK=0;PMI_SIZE=1;PMI_FD={}", near.as_raw_fd());
-    let roster = join(&variables).unwrap().roster;
+    let settings = settings(&variables).unwrap();
+    let meeting = Meeting::through(&detect(&variables).unwrap(), &settings).unwrap();
+    let tether = meeting.tether().unwrap();
+    let roster = Job::join(meeting, &settings).unwrap().roster;
     assert_eq!(roster.host_name(0), rustix::system::uname().nodename().to_str().unwrap());
+    tether.release();
     launcher();
     assert_fails(join(&variables), &["once"]);
 }

@@ -4,8 +4,10 @@
 //! user sees, only passes signals on. Its child, the [`supervisor`], is the parent of the ranks.
 //! Whichever outlives the other kills what is left of the job.
 
+mod causes;
 mod cores;
 mod descendants;
+mod inbox;
 mod job;
 pub(crate) mod output;
 pub(crate) mod supervisor;

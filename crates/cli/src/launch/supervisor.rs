@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::process::{ExitStatusExt, parent_id};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,9 @@ use anyhow::{Context, Result};
 use pinwire_os::process::{ChildSetup, Signals};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::causes::{Causes, Stranded};
 use super::descendants::Descendants;
+use super::inbox::Inbox;
 use super::output::{Merge, Stream};
 use super::{Plan, cores, forwarded, take_signals};
 use crate::report;
@@ -45,6 +47,11 @@ struct Supervisor {
     signals: Signals,
     /// The processes not yet waited for, and their ranks.
     running: HashMap<Pid, Option<u32>>,
+    /// Absent if the processes are not ranks.
+    inbox: Option<Arc<Inbox>>,
+    causes: Causes,
+    /// When failures stop waiting for a rank that may have caused them.
+    held_until: Option<Instant>,
     /// The status of the first failure, or 0.
     status: u8,
     next: Option<(Instant, Step)>,
@@ -54,9 +61,18 @@ struct Supervisor {
 pub(crate) fn main(args: Args) -> Result<u8> {
     let signals = take_signals()?;
     let descendants = Descendants::adopt()?;
-    let notices = Box::new(io::stderr());
-    let mut supervisor =
-        Supervisor { args, signals, running: HashMap::new(), status: 0, next: None, notices };
+    let Plan { first_rank, processes, .. } = args.plan;
+    let mut supervisor = Supervisor {
+        args,
+        signals,
+        running: HashMap::new(),
+        inbox: first_rank.map(|_| Inbox::open()).transpose()?,
+        causes: Causes::new(first_rank.map_or(0..0, |first| first..first + processes)),
+        held_until: None,
+        status: 0,
+        next: None,
+        notices: Box::new(io::stderr()),
+    };
     let copied = supervisor.start().and_then(|merge| {
         let copied = copy_in_background(merge)?;
         supervisor.watch().map(|()| copied)
@@ -131,23 +147,27 @@ impl Supervisor {
         while !self.running.is_empty() && !self.orphaned() {
             match self.next.filter(|&(when, _)| when <= Instant::now()) {
                 Some((_, Step::TimeOut(limit))) => {
+                    self.name_failures(true);
                     self.say(format_args!("timed out after {}", humantime::format_duration(limit)));
                     self.status = report::TIMED_OUT;
                     self.terminate();
                 }
                 Some((_, Step::Terminate)) => {
+                    self.name_failures(true);
                     self.say("stopping the remaining ranks");
                     self.terminate();
                 }
                 Some((_, Step::Kill)) => break,
                 None => {}
             }
-            let patience =
-                self.next.map(|(when, _)| when.saturating_duration_since(Instant::now()));
+            let wake = self.next.map(|(when, _)| when).into_iter().chain(self.held_until).min();
+            let patience = wake.map(|when| when.saturating_duration_since(Instant::now()));
             if let Some(signal) = self.wait(patience)? {
                 self.signal_all(signal);
             }
             self.reap()?;
+            self.name_failures(self.held_until.is_some_and(|when| when <= Instant::now()));
+            self.end_a_wait_in_vain();
         }
         Ok(())
     }
@@ -157,33 +177,73 @@ impl Supervisor {
             && let Some((pid, status)) =
                 process::wait(WaitOptions::NOHANG).context("cannot wait for the ranks")?
         {
-            let status = ExitStatus::from_raw(status.as_raw());
-            if let Some(rank) = self.running.remove(&pid)
-                && !status.success()
-            {
-                self.failed(rank, status);
+            // All that a process reported comes before its exit.
+            self.take_reports();
+            if let Some(rank) = self.running.remove(&pid) {
+                self.exited(rank, ExitStatus::from_raw(status.as_raw()));
             }
         }
+        self.take_reports();
         Ok(())
     }
 
-    fn failed(&mut self, rank: Option<u32>, status: ExitStatus) {
+    fn take_reports(&mut self) {
+        for (rank, event) in self.inbox.iter().flat_map(|inbox| inbox.take()) {
+            self.causes.hear(rank, event);
+        }
+    }
+
+    fn exited(&mut self, rank: Option<u32>, status: ExitStatus) {
         // Naming those that we stopped ourselves would bury the cause.
         if matches!(self.next, Some((_, Step::Kill))) {
             return;
         }
-        let ending = report::ending(status);
         match rank {
-            Some(rank) => self.say(format_args!("rank {rank} {ending}")),
-            None if status.signal().is_some() => self.say(format_args!("the command {ending}")),
-            None => {}
-        }
-        if self.status == 0 {
-            self.status = report::code(status);
-            if !self.args.plan.keep_going {
-                self.schedule(GRACE, Step::Terminate);
+            Some(rank) => self.causes.exited(rank, status),
+            None => {
+                if status.signal().is_some() {
+                    self.say(format_args!("the command {}", report::ending(status)));
+                }
+                self.fail_with(report::code(status));
             }
         }
+        if !status.success() && !self.args.plan.keep_going && !self.is_stopping() {
+            self.schedule(GRACE, Step::Terminate);
+        }
+    }
+
+    /// Names the failures whose place in the order of causes is sure, or else `all`.
+    fn name_failures(&mut self, all: bool) {
+        for (rank, status) in self.causes.take_failures(all || self.running.is_empty()) {
+            self.say(format_args!("rank {rank} {}", report::ending(status)));
+            self.fail_with(report::code(status));
+        }
+        let until = self.held_until.unwrap_or_else(|| Instant::now() + GRACE);
+        self.held_until = self.causes.holds_a_failure().then_some(until);
+    }
+
+    /// Stops a job that can never start, even one that was to keep going.
+    fn end_a_wait_in_vain(&mut self) {
+        let Some(stranded) = self.causes.stranded().filter(|_| !self.is_stopping()) else { return };
+        let Stranded { waiter, absentee, status, had_joined } = stranded;
+        let (ending, job) = (report::ending(status), if had_joined { "a further" } else { "the" });
+        self.name_failures(true);
+        self.say(format_args!(
+            "rank {absentee} {ending} without joining {job} job, which rank {waiter} is waiting to \
+             start in pinwire::init; stopping the remaining ranks"
+        ));
+        self.fail_with(report::NEVER_STARTED);
+        self.terminate();
+    }
+
+    fn fail_with(&mut self, status: u8) {
+        if self.status == 0 {
+            self.status = status;
+        }
+    }
+
+    fn is_stopping(&self) -> bool {
+        matches!(self.next, Some((_, Step::Terminate | Step::Kill)))
     }
 
     /// Waits for the last output to be written, unless nobody wants it any more.

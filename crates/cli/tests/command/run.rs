@@ -1,5 +1,7 @@
 //! `pinwire run`.
 
+mod causes;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use pinwire_bootstrap::settings::Overrides;
-use pinwire_bootstrap::{Environment, Launcher, Meeting, Settings};
+use pinwire_bootstrap::{Environment, Launcher, Meeting, Place, Settings};
 
-use super::{Endpoint, Transport, from_bootstrap, threads};
+use super::{Endpoint, Transport, exit, from_bootstrap, threads};
 use crate::{Error, Group};
 
 /// Joins the job that this process was started in, and returns the group of all its ranks.
@@ -37,6 +37,8 @@ pub fn init() -> Result<Group, Error> {
 /// # Panics
 ///
 /// When a rank panics, the others see it fail. Once all have ended, the first panic is resumed here.
+/// A rank that returns has left in good order, whatever it returns, so unwrap an `Err` inside `body`
+/// to make it a failure.
 pub fn local<R: Send>(ranks: usize, body: impl Fn(Group) -> R + Sync) -> Result<Vec<R>, Error> {
     Builder::new().local(ranks, body)
 }
@@ -65,9 +67,11 @@ impl Builder {
 
     /// As [`init`], with these settings.
     pub fn init(self) -> Result<Group, Error> {
+        exit::finish_earlier_jobs();
         let environment = Environment::current();
         let settings = self.settings(&environment)?;
-        let launcher = Launcher::detect(&settings, &environment).map_err(from_bootstrap)?;
+        let launcher = Launcher::detect(&settings, &environment)
+            .map_err(|error| from_bootstrap(Place::of(&settings, &environment).explain(error)))?;
         let meeting = Meeting::through(&launcher, &settings).map_err(from_bootstrap)?;
         Endpoint::start(meeting, settings).map(Endpoint::world)
     }
@@ -84,6 +88,7 @@ impl Builder {
         size: usize,
         mut all_gather: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>, E>,
     ) -> Result<Group, Error> {
+        exit::finish_earlier_jobs();
         let settings = self.settings(&Environment::current())?;
         let failed =
             |error| pinwire_bootstrap::Error::Startup(format!("the all-gather failed: {error}"));

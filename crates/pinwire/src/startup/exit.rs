@@ -1,33 +1,47 @@
-//! Closes what was never dropped: a group in a `static`, or any group at `process::exit`.
+//! Gives every rank of this process its verdict when the process exits.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::{io, mem, process};
+use std::{io, process, thread};
 
-use super::Endpoint;
+use super::ending::Ending;
 
-static OPEN: Mutex<Vec<Weak<Endpoint>>> = Mutex::new(Vec::new());
+static RANKS: Mutex<Vec<Weak<Ending>>> = Mutex::new(Vec::new());
 
-/// The process that `OPEN` belongs to. A forked child inherits the list and the handler, but it is
-/// not the rank, and must not say goodbye for it.
+/// The process that `RANKS` belongs to. A forked child inherits the list and the handler, but it is
+/// not the rank, and must not end it.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-pub(super) fn close_at_exit(endpoint: &Arc<Endpoint>) -> io::Result<()> {
-    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-    // Relaxed: only written under the lock, and the handler takes that before it reads the list.
+pub(super) fn end_at_exit(ending: &Arc<Ending>) -> io::Result<()> {
+    let mut ranks = RANKS.lock().unwrap_or_else(PoisonError::into_inner);
+    // Relaxed: only written under the lock, which a reader takes before it reads the list.
     if OWNER.load(Ordering::Relaxed) != process::id() {
-        pinwire_os::exit::at_exit(close_all)?;
-        open.clear();
+        pinwire_os::exit::at_exit(end_all)?;
+        ranks.clear();
         OWNER.store(process::id(), Ordering::Relaxed);
     }
-    open.retain(|endpoint| endpoint.strong_count() > 0);
-    open.push(Arc::downgrade(endpoint));
+    ranks.retain(|ending| ending.strong_count() > 0);
+    ranks.push(Arc::downgrade(ending));
     Ok(())
 }
 
-extern "C" fn close_all() {
-    if OWNER.load(Ordering::Relaxed) == process::id() {
-        let open = mem::take(&mut *OPEN.lock().unwrap_or_else(PoisonError::into_inner));
-        open.iter().filter_map(Weak::upgrade).for_each(|endpoint| endpoint.close_or_warn());
+/// A thread that starts another job has gone on from those that it dropped, and may need their ports.
+pub(super) fn finish_earlier_jobs() {
+    let dropped = ranks().into_iter().filter(|ending| ending.was_dropped_on_this_thread());
+    dropped.for_each(|ending| ending.finish_drop());
+}
+
+fn end_all(status: i32) {
+    let has_failed = status != 0 || thread::panicking();
+    for ending in ranks() {
+        if has_failed { ending.fail() } else { ending.leave_or_warn() }
     }
+}
+
+fn ranks() -> Vec<Arc<Ending>> {
+    if OWNER.load(Ordering::Relaxed) != process::id() {
+        return Vec::new();
+    }
+    let ranks = RANKS.lock().unwrap_or_else(PoisonError::into_inner);
+    ranks.iter().filter_map(Weak::upgrade).collect()
 }

@@ -1,6 +1,8 @@
 //! Starts a rank, makes its links, and ends it.
 
 mod builder;
+mod dismissal;
+mod ending;
 mod endpoint;
 mod exit;
 mod fabric;

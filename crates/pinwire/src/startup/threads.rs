@@ -39,12 +39,15 @@ pub(super) fn run<R: Send>(
 }
 
 fn run_rank<R>(endpoint: Arc<Endpoint>, body: impl Fn(Group) -> R) -> Result<R, Panic> {
-    let (survivor, aborted_at) = (Arc::downgrade(&endpoint), endpoint.aborted_at.clone());
-    panic::catch_unwind(AssertUnwindSafe(|| body(endpoint.world()))).map_err(|payload| {
+    let ending = endpoint.ending.clone();
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(endpoint.world())));
+    let outcome = outcome.map_err(|payload| {
         // A clone of the group that outlived the panic must not keep the other ranks waiting.
-        survivor.upgrade().inspect(|endpoint| endpoint.abort());
-        (*aborted_at.get_or_init(Instant::now), payload)
-    })
+        ending.fail();
+        (ending.failed_at().unwrap_or_else(Instant::now), payload)
+    });
+    ending.finish_drop();
+    outcome
 }
 
 /// Inputs whose thread could not start are dropped, which releases the ranks that wait for them.

@@ -1,5 +1,7 @@
 //! Ranks that leave, die, panic or start other programs.
 
+mod ways;
+
 use std::net::Ipv4Addr;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{self, AssertUnwindSafe};

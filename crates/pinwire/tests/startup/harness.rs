@@ -117,7 +117,7 @@ impl Process {
     }
 
     #[track_caller]
-    fn status(&mut self) -> ExitStatus {
+    pub(crate) fn status(&mut self) -> ExitStatus {
         assert!(
             eventually(|| self.child.try_wait().unwrap().is_some()),
             "still running:\n{}",

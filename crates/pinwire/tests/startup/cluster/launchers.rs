@@ -95,27 +95,33 @@ NodeName=node0 NodeAddr=127.0.0.1 CPUs=12
 PartitionName=all Nodes=node0 Default=YES State=UP
 ";
 
+/// Starts a cluster of one node, which runs until the daemons are dropped.
+pub(super) fn start_slurm() -> (Process, [Process; 2]) {
+    assert!(rustix::process::geteuid().is_root(), "Slurm does not start in a user namespace");
+    fs::write("/run/slurm.conf", SLURM_CONF).unwrap();
+    // Slurm resolves no IPv4 name on a host whose only addresses are loopback ones.
+    shell(
+        "ip address add 10.9.0.1/32 dev lo; mkdir /run/munge /run/slurm; mungekey -k /run/munge/key",
+    );
+    let munge = daemon(
+        "cd /run/munge; exec munged --foreground --force --socket=$PWD/socket --key-file=$PWD/key \
+             --pid-file=$PWD/pid --seed-file=$PWD/seed",
+    );
+    assert!(eventually(|| fs::exists("/run/munge/socket").unwrap()));
+    let conf = "SLURM_CONF=/run/slurm.conf";
+    let daemons = ["slurmctld", "slurmd"].map(|name| daemon(&format!("{conf} exec {name} -D")));
+    let is_up = eventually(|| shell(&format!("{conf} sinfo -h -o %t || true")).contains("idle"));
+    assert!(is_up, "{:#?}", daemons.each_ref().map(Process::output));
+    (munge, daemons)
+}
+
 #[test]
 #[ignore = "needs Slurm, namespaces and root"]
 fn a_job_starts_and_exits_under_slurm_in_every_mode() {
     let program = Program::new(report);
-    assert!(rustix::process::geteuid().is_root(), "Slurm does not start in a user namespace");
     sandboxed(|| {
-        fs::write("/run/slurm.conf", SLURM_CONF).unwrap();
-        // Slurm resolves no IPv4 name on a host whose only addresses are loopback ones.
-        shell(
-            "ip address add 10.9.0.1/32 dev lo; mkdir /run/munge /run/slurm; mungekey -k /run/munge/key",
-        );
-        let _munge = daemon(
-            "cd /run/munge; exec munged --foreground --force --socket=$PWD/socket --key-file=$PWD/key \
-             --pid-file=$PWD/pid --seed-file=$PWD/seed",
-        );
-        assert!(eventually(|| fs::exists("/run/munge/socket").unwrap()));
+        let _daemons = start_slurm();
         let conf = "SLURM_CONF=/run/slurm.conf";
-        let daemons = ["slurmctld", "slurmd"].map(|name| daemon(&format!("{conf} exec {name} -D")));
-        let is_up =
-            eventually(|| shell(&format!("{conf} sinfo -h -o %t || true")).contains("idle"));
-        assert!(is_up, "{:#?}", daemons.each_ref().map(Process::output));
         for mode in ["none", "pmi2", "pmix"] {
             assert_three_ranks_finish(program.start(&format!("{conf} srun --mpi={mode} -n 3")));
         }

@@ -1,5 +1,6 @@
 //! Each test here runs in namespaces of its own, which have no route out and end with it.
 
+mod endings;
 mod launchers;
 mod nesting;
 mod networks;

@@ -1,5 +1,6 @@
 //! Ranks that are killed or stopped, groups that shrink, and processes that join later.
 
+mod absences;
 mod key_value;
 mod kills;
 mod newcomers;
