@@ -39,6 +39,7 @@ impl Group {
     /// # Ok::<(), pinwire::Error>(())
     /// ```
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
+        self.check_origin()?;
         self.endpoint().lookout().map_err(cannot("start a thread"))?;
         let (sender, arrivals) = async_channel::unbounded();
         let endpoint = Arc::downgrade(self.endpoint());
@@ -58,6 +59,7 @@ impl Group {
     ///
     /// It fails at once if nothing listens there, and does not wait for an [`accept`](Listener::accept).
     pub fn connect(&self, address: impl ToSocketAddrs) -> Result<Group> {
+        self.check_origin()?;
         connect(&Arc::downgrade(self.endpoint()), &self.endpoint().settings, address)
     }
 
@@ -66,6 +68,7 @@ impl Group {
         &self,
         address: impl ToSocketAddrs + Send + 'static,
     ) -> Result<Group> {
+        self.check_origin()?;
         let (sender, outcome) = async_channel::bounded(1);
         let (endpoint, settings) =
             (Arc::downgrade(self.endpoint()), self.endpoint().settings.clone());
@@ -84,18 +87,32 @@ impl Listener {
 
     /// Waits for the next newcomer. Strangers, and callers that fail on the way in, never show here.
     pub fn accept(&self) -> Result<Group> {
+        self.check_origin()?;
         self.arrivals.recv_blocking().map_err(cannot("accept"))
     }
 
     /// As [`accept`](Self::accept), on any runtime. Dropping the future loses no newcomer.
     pub async fn accept_async(&self) -> Result<Group> {
+        self.check_origin()?;
         self.arrivals.recv().await.map_err(cannot("accept"))
+    }
+
+    /// A forked child lacks the thread that takes newcomers in, and would wait for ever.
+    fn check_origin(&self) -> Result<()> {
+        if self.endpoint.origin.is_elsewhere() {
+            let text =
+                "a forked child cannot use a listener that it inherited; leave that to the rank";
+            return Err(Error::new(ErrorKind::BadArgument, text));
+        }
+        Ok(())
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.endpoint.leak_if_inherited();
+        if self.endpoint.origin.is_elsewhere() {
+            return self.endpoint.leak_if_inherited();
+        }
         // A handshake that is under way shares the queue, and must not keep these waiting.
         self.arrivals.close();
         while self.arrivals.try_recv().is_ok() {}

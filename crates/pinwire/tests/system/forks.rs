@@ -161,7 +161,7 @@ fn a_child_cannot_use_what_it_inherits_and_the_rank_goes_on(transport: Transport
             world.from(other).try_recv_into(&mut [0u8])?;
         }
         let receive = world.from(other).tag(1).start_recv_vec::<u8>();
-        let barrier = world.start_barrier();
+        let (barrier, listener) = (world.start_barrier(), world.listen("127.0.0.1:0")?);
         let inherited = (window, receive, barrier);
         let (child, (window, receive, barrier)) = Child::fork(inherited, |inherited| {
             let (window, receive, mut barrier) = inherited;
@@ -176,6 +176,10 @@ fn a_child_cannot_use_what_it_inherits_and_the_rank_goes_on(transport: Transport
             is_refused(world.broadcast(2, &mut [0u8]));
             is_refused(world.all_gather_value(&0));
             is_refused(world.duplicate());
+            is_refused(world.transport_to(other));
+            is_refused(world.listen("127.0.0.1:0"));
+            is_refused(world.connect(listener.local_addr()));
+            is_refused(listener.accept());
             is_refused(world.window::<u64>(1));
             is_refused(window.put(me, 0, &[9]));
             is_refused(window.fetch_add(other, 0, 9));
