@@ -19,7 +19,7 @@ use crate::shape::Shape;
 ///
 /// Two types match when their fields have the same names, offsets and types, whatever the structs
 /// are called. Where there are no field names to compare, the type's name counts, without its
-/// module: that of a tuple struct.
+/// module: that of a tuple struct, and that of a field that is only `Pod`, such as a `PhantomData`.
 #[proc_macro_derive(Plain)]
 pub fn derive_plain(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);

@@ -1,5 +1,6 @@
 //! What `#[derive(Plain)]` expands to.
 
+use std::any::type_name;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
@@ -102,5 +103,5 @@ unsafe impl<T: Plain> PlainField<ByPlain> for T {
 #[diagnostic::do_not_recommend]
 unsafe impl<T: Pod> PlainField<ByPod> for T {
     const FINGERPRINT: Fingerprint = Fingerprint::named("pod").number(size_of::<T>() as u64);
-    const OPAQUE: Opaque = Opaque::NONE;
+    const OPAQUE: Opaque = Opaque::Whole(type_name::<T>);
 }

@@ -44,7 +44,7 @@ impl Claim {
 
     /// Whether the message holds plain elements of type `T`.
     pub fn holds<T: Plain>(&self) -> bool {
-        self.arrived.envelope.fingerprint == T::FINGERPRINT
+        self.arrived.envelope.fingerprint == T::INFO.fingerprint
     }
 
     /// Whether the message holds a serde value.

@@ -1,6 +1,7 @@
 //! Plain types that have no field names to compare.
 
 use std::marker::PhantomData;
+use std::num::Wrapping;
 
 use pinwire::ErrorKind::{Disagreement, WrongType};
 use pinwire::{Group, Plain};
@@ -27,10 +28,14 @@ plain! {
     struct Fixed<const FRACTION: u32>(i32);
     struct Quantity<Unit> { amount: f64, unit: PhantomData<Unit> }
     struct Painted { value: Rgba }
+    struct Turned { value: Quaternion }
+    struct Signed { value: Wrapping<i32> }
+    struct Unsigned { value: Wrapping<u32> }
 }
 
 pod! {
     struct Rgba([f32; 4]);
+    struct Quaternion([f32; 4]);
 }
 
 /// Rank 0 sends an `A`, which rank 1 cannot receive as a `B`.
@@ -57,6 +62,19 @@ fn a_tuple_struct_goes_by_its_name(job: Job) {
 }
 
 #[apply(on_every_transport!)]
+fn a_pod_field_goes_by_the_name_of_its_type(job: Job) {
+    use pinwire::Located;
+    job.together(2, |world| {
+        differ::<Painted, Turned>(world, Default::default());
+        differ::<Signed, Unsigned>(world, Default::default());
+        differ::<[Painted; 2], [Turned; 2]>(world, Default::default());
+        differ::<Wrapper<Painted>, Wrapper<Turned>>(world, Default::default());
+        differ::<Quantity<Metres>, Quantity<Feet>>(world, Default::default());
+        differ::<_, Located<Turned>>(world, Located::new(Painted::default(), 0));
+    });
+}
+
+#[apply(on_every_transport!)]
 fn collectives_and_windows_compare_the_same_names(job: Job) {
     fn disagree<T: Plain + Default>(world: &Group) {
         let broadcast = world.broadcast(0, &mut [T::default()][..]);
@@ -65,6 +83,7 @@ fn collectives_and_windows_compare_the_same_names(job: Job) {
         fails(window, WrongType, &[]);
     }
     job.pair(disagree::<Metres>, disagree::<Feet>);
+    job.pair(disagree::<Painted>, disagree::<Turned>);
 }
 
 mod elsewhere {
