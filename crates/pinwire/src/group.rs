@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use pinwire_engine::{Context, Driver, Patience, PeerId, Step};
+use pinwire_engine::{Context, Departure, Driver, Fault, Patience, PeerId, Step};
 use pinwire_memory::RawBuf;
 
 use crate::collective::Circle;
@@ -65,15 +65,19 @@ impl Group {
         Buf::collect(items).map_err(|cause| self.no_memory::<T>(len, &cause))
     }
 
-    /// What carries messages to `rank`. Connects to it if this is its first use.
+    /// What carries messages to `rank`. Connects to it if this is its first use. For a rank that
+    /// left before that, it is the transport that would have been chosen.
     pub fn transport_to(&self, rank: usize) -> Result<Transport> {
         self.check_origin()?;
         let peer = self.peer(rank)?;
         let connected = self.link_to(&[peer]);
-        // A rank that has left since is no reason to withhold the answer.
-        self.0.endpoint.transport_to(peer).ok_or_else(|| {
-            connected.err().unwrap_or_else(|| self.explain(pinwire_engine::Fault::Closed))
-        })
+        // A rank that has been lost since is no reason to withhold the answer.
+        let endpoint = &self.0.endpoint;
+        let transport = match endpoint.transport_to(peer) {
+            None => connected.map(|()| endpoint.expected_transport_to(peer))?,
+            used => used,
+        };
+        transport.ok_or_else(|| self.explain(Fault::Closed))
     }
 
     /// The RDMA device, port, GID and MTU that this rank uses, if it has opened one.
@@ -81,7 +85,7 @@ impl Group {
         self.0.endpoint.device()
     }
 
-    /// Connects to every rank now, so that no later call has to.
+    /// Connects to every rank that has not left, so that no later call has to.
     pub fn connect_all(&self) -> Result<()> {
         self.check_origin()?;
         self.link_to(&self.0.members)
@@ -184,6 +188,8 @@ impl Group {
             let connected =
                 self.driver().wait(patience, &report, |engine, _| match engine.connect(peer) {
                     Ok(false) => Step::Pending(engine.poll()),
+                    // A rank may finish at any time, and then needs no link.
+                    Err(Fault::Gone(_, Departure::Left)) => Step::Ready(Ok(false)),
                     result => Step::Ready(result),
                 });
             connected.transpose().map_err(|fault| self.explain(fault))?;

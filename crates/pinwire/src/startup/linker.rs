@@ -9,7 +9,7 @@ use pinwire_bootstrap::{Connection, LinkError, Parting, Roster};
 use pinwire_engine::{Departure, Driver, PeerId};
 
 use super::fabric::{Fabric, Link};
-use super::verbs;
+use super::{Endpoint, Transport, verbs};
 
 pub(super) struct Linker {
     driver: Driver<Fabric>,
@@ -43,6 +43,17 @@ pub(super) fn over_network(
         None => {}
     }
     Ok(Link::Tcp(socket))
+}
+
+impl Endpoint {
+    /// What would carry a link to `peer`, if that is a rank of this job.
+    pub(crate) fn expected_transport_to(&self, peer: PeerId) -> Option<Transport> {
+        (peer.0 < self.roster.size()).then(|| match self.roster.expected_transport_to(peer.0) {
+            TransportChoice::Shm => Transport::Shm,
+            TransportChoice::Verbs => Transport::Verbs,
+            TransportChoice::Tcp | TransportChoice::Auto => Transport::Tcp,
+        })
+    }
 }
 
 impl Linker {

@@ -7,6 +7,7 @@ mod cluster;
 mod counters;
 mod events;
 mod failures;
+mod finished;
 mod harness;
 mod processes;
 mod shortages;

@@ -251,3 +251,21 @@ fn a_range_of_ports_may_hold_the_one_that_torchrun_listens_on() {
         assert_transports(ranks.collect(), &["shm tcp", "tcp shm"]);
     });
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_finished_rank_on_another_host_would_have_had_tcp() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        if world.rank() == 0 {
+            while world.from(Any).recv_vec::<u8>().unwrap_err().rank().is_some() {}
+            println!(": {} {}.", world.transport_to(1)?, world.transport_to(2)?);
+        }
+        Ok(())
+    });
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        let mut ranks = job(&program, &[0, 1, 0], "node0:7000", "");
+        assert!(ranks[0].succeeds().contains(": tcp shm."), "{}", ranks[0].output());
+    });
+}
