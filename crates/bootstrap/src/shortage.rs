@@ -43,7 +43,9 @@ impl Shortage {
         if tells_of(Errno::MFILE) || text.contains("ulimit -n") {
             Some(Self::Descriptors)
         } else {
-            (tells_of(Errno::AGAIN) && text.contains("thread")).then_some(Self::Threads)
+            // A socket's timeout has the same error number.
+            let is_spawn = ["cannot start", "cannot run"].iter().any(|verb| text.contains(verb));
+            (is_spawn && tells_of(Errno::AGAIN)).then_some(Self::Threads)
         }
     }
 }

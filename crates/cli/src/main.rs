@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         Command::GuestAgent => soft_roce::agent::main(),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
-        report::say(format_args!("{error:#}"));
+        report::say(pinwire_bootstrap::with_remedy(format_args!("{error:#}")));
         report::OWN_FAILURE
     }))
 }

@@ -122,7 +122,8 @@ impl Supervisor {
             match command.spawn() {
                 Ok(child) => self.running.insert(Pid::from_child(&child), rank),
                 Err(error) => {
-                    self.say(format_args!("cannot run {}: {error}", program.display()));
+                    let failure = format!("cannot run {}: {error}", program.display());
+                    self.say(pinwire_bootstrap::with_remedy(failure));
                     self.status = match error.kind() {
                         io::ErrorKind::NotFound => report::NOT_FOUND,
                         _ => report::CANNOT_RUN,

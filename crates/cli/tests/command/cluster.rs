@@ -132,3 +132,18 @@ fn of_run_and_another_launcher_the_inner_one_makes_the_group() {
         .said("PBS_TASKNUM=2")
         .said("PINWIRE_SIZE=2");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn run_names_the_limit_that_keeps_it_from_starting_the_ranks() {
+    // The limit on processes counts all of a user's, and does not bind root.
+    let user = 1_000_000 + std::process::id();
+    for (limit, remedy) in
+        [("nproc=1", "ulimit -u"), ("nproc=8", "ulimit -u"), ("nofile=5", "ulimit -n")]
+    {
+        let line = format!("--{limit} setpriv --reuid={user} --regid={user} --clear-groups");
+        let mut command = Command::new("prlimit");
+        command.args(line.split(' ')).args([PINWIRE, "run", "-n", "16", "--", "sleep", "60"]);
+        finish(command.current_dir("/")).exited(125).said(remedy);
+    }
+}
