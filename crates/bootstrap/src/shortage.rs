@@ -44,7 +44,8 @@ impl Shortage {
             Some(Self::Descriptors)
         } else {
             // A socket's timeout has the same error number.
-            let is_spawn = ["cannot start", "cannot run"].iter().any(|verb| text.contains(verb));
+            let is_spawn =
+                ["thread", "cannot start", "cannot run"].iter().any(|it| text.contains(it));
             (is_spawn && tells_of(Errno::AGAIN)).then_some(Self::Threads)
         }
     }
