@@ -76,8 +76,18 @@ impl<L: Linker> Links<L> {
         }
         if rank != self.directory.roster.rank() {
             self.tasks.entry(rank).or_insert(Task::Due(Instant::now()));
-        } else if let Err(error) = self.linker.loopback().and_then(|link| self.attach(rank, link)) {
-            self.part(rank, Parting::Unreachable(with_remedy(error)));
+        } else {
+            self.loop_back(rank);
+        }
+    }
+
+    fn loop_back(&mut self, me: u32) {
+        self.tasks.remove(&me);
+        let outcome = self.linker.loopback().and_then(|link| self.attach(me, link));
+        match outcome.map_err(Setback::from) {
+            Ok(()) => {}
+            Err(Setback::Failed(error)) => self.part(me, Parting::Unreachable(error.to_string())),
+            Err(shortage) => self.suffer(me, shortage),
         }
     }
 
@@ -207,6 +217,9 @@ impl<L: Linker> Links<L> {
 
     fn dial(&mut self, rank: u32, now: Instant) {
         let roster = &self.directory.roster;
+        if rank == roster.rank() {
+            return self.loop_back(rank);
+        }
         let (local, network) = match roster.transport_to(rank) {
             TransportChoice::Auto => (!self.peers[rank as usize].is_apart, true),
             TransportChoice::Shm => (true, false),
