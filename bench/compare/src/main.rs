@@ -19,6 +19,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::entrant::{Entrant, Role, Setup};
 use crate::rows::{Fabric, HOST_ROWS, Row, SOFT_ROCE_ROWS, check_selection, is_selected};
 use crate::table::Times;
+use crate::turns::Placement;
 
 /// Times pinwire beside its peers, interleaved and pinned
 #[derive(Parser)]
@@ -80,30 +81,42 @@ fn compare(args: &Args) -> Result<()> {
     println!("{}", table::heading());
     let mut failures = 0;
     for (row, mut entrants) in contests {
-        let taken = turns::take(row, &mut entrants, args.runs.into(), || {
-            if args.soft_roce { Ok(None) } else { setup.distance().map(Some) }
-        });
-        let Ok((results, distance)) = taken.inspect_err(|error| eprintln!("compare: {error:#}"))
-        else {
-            failures += entrants.len();
-            continue;
-        };
-        let distance =
-            distance.map(|time| format!(", cores {time:.0} ns apart")).unwrap_or_default();
-        failures += results.iter().filter(|runs| runs.is_none()).count();
-        for (index, &size) in row.sizes.iter().enumerate() {
-            let times = entrants.iter().zip(&results).filter_map(|(entrant, runs)| {
-                let runs = runs.iter().flatten().map(|run| run[index]);
-                Times::of(entrant.name, entrant.role, runs.collect())
-            });
-            let is_brief = row.sizes.len() > 1 && !args.verbose;
-            let mut lines = table::lines(row, size, &times.collect::<Vec<_>>(), is_brief);
-            lines[0] += &distance;
-            println!("{}", lines.join("\n"));
+        let is_placed = !args.soft_roce && !row.on_one_core;
+        let distance = || is_placed.then(|| setup.distance()).transpose();
+        match turns::take(row, &mut entrants, args.runs.into(), distance) {
+            Ok((placements, failed)) => {
+                placements.iter().for_each(|placement| print(args, row, &entrants, placement));
+                failures += failed;
+            }
+            Err(error) => {
+                eprintln!("compare: {error:#}");
+                failures += entrants.len();
+            }
         }
     }
     ensure!(failures == 0, "{failures} of the programs failed, and are missing above");
     Ok(())
+}
+
+fn print(args: &Args, row: &Row, entrants: &[Entrant], placement: &Placement) {
+    let mut note =
+        placement.distance.map(|time| format!(", cores {time:.0} ns apart")).unwrap_or_default();
+    match placement.fewest_runs() {
+        // The best peer may be the one that is missing.
+        0 => return println!("{}{note}: not every program ran so", row.name),
+        fewest if fewest < args.runs.into() => note += &format!(", some with only {fewest} runs"),
+        _ => {}
+    }
+    for (index, &size) in row.sizes.iter().enumerate() {
+        let times = entrants.iter().zip(&placement.runs).filter_map(|(entrant, runs)| {
+            let runs = runs.iter().flatten().map(|run| run[index]);
+            Times::of(entrant.name, entrant.role, runs.collect())
+        });
+        let is_brief = row.sizes.len() > 1 && !args.verbose;
+        let mut lines = table::lines(row, size, &times.collect::<Vec<_>>(), is_brief);
+        lines[0] += &note;
+        println!("{}", lines.join("\n"));
+    }
 }
 
 fn select<'a>(args: &Args, rows: &'a [Row], setup: &Setup) -> Result<Vec<(&'a Row, Vec<Entrant>)>> {
