@@ -1,6 +1,6 @@
 //! Messages to and from one peer, in each of the ways that a program can hold them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use pinwire::{Buf, Group, Request, Status};
 
 use crate::pattern::{self, Pattern};
@@ -14,11 +14,18 @@ pub enum Buffers {
     Bufs,
     /// A new `Buf` for each message, which is written, given, taken and read.
     HandOver,
+    /// `Vec`s of bytes as serde values, in blocking calls.
+    Values,
+    /// `Vec`s, in requests that are awaited on single-threaded tokio.
+    Awaited,
 }
 
 impl Buffers {
     /// Every way.
-    pub const ALL: &[Self] = &[Self::Slices, Self::Bufs, Self::HandOver];
+    pub const ALL: &[Self] =
+        &[Self::Slices, Self::Bufs, Self::HandOver, Self::Values, Self::Awaited];
+    /// The ways of a [`Batch`].
+    pub(crate) const BATCHED: &[Self] = &[Self::Slices, Self::Bufs, Self::HandOver, Self::Values];
 
     /// The spelling on the command line and in reports.
     pub fn name(self) -> &'static str {
@@ -26,6 +33,8 @@ impl Buffers {
             Self::Slices => "slices",
             Self::Bufs => "bufs",
             Self::HandOver => "hand-over",
+            Self::Values => "values",
+            Self::Awaited => "awaited",
         }
     }
 }
@@ -53,6 +62,10 @@ enum Storage {
         outgoing: Vec<Pattern>,
         incoming: Vec<Buf<u8>>,
     },
+    Values {
+        outgoing: Vec<Vec<u8>>,
+        incoming: Vec<Vec<u8>>,
+    },
 }
 
 impl<'a> Batch<'a> {
@@ -75,6 +88,8 @@ impl<'a> Batch<'a> {
                 let outgoing = vec![Pattern::new(0, world.rank(), 0); count];
                 Storage::HandOver { outgoing, incoming: bufs()? }
             }
+            Buffers::Values => Storage::Values { outgoing: vecs(), incoming: vecs() },
+            Buffers::Awaited => bail!("only pingpong awaits its messages"),
         };
         Ok(Self { world, peer, size, storage })
     }
@@ -82,7 +97,9 @@ impl<'a> Batch<'a> {
     pub(crate) fn fill(&mut self, seed: u64) {
         let patterns = (0..).map(|index| Pattern::new(seed, self.world.rank(), index));
         match &mut self.storage {
-            Storage::Slices { outgoing, .. } => write_all(outgoing, patterns),
+            Storage::Slices { outgoing, .. } | Storage::Values { outgoing, .. } => {
+                write_all(outgoing, patterns)
+            }
             Storage::Bufs { outgoing, .. } => write_all(outgoing, patterns),
             Storage::HandOver { outgoing, .. } => {
                 *outgoing = patterns.take(outgoing.len()).collect();
@@ -112,6 +129,11 @@ impl<'a> Batch<'a> {
                     to.give(message)?;
                 }
             }
+            Storage::Values { outgoing, .. } => {
+                for message in outgoing {
+                    to.send_value(message)?;
+                }
+            }
         }
         Ok(())
     }
@@ -119,10 +141,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(crate) fn receive(&mut self) -> Result<()> {
         let (from, size) = (self.world.from(self.peer), self.size);
-        let is_whole = |Status { len, source, .. }| {
-            ensure!(len == size, "corrupt payload: {len} bytes of {size} came from rank {source}");
-            Ok(())
-        };
+        let is_whole = |status: Status| check_length(status.len, size, status.source);
         match &mut self.storage {
             Storage::Slices { incoming, .. } => {
                 for message in incoming {
@@ -147,6 +166,12 @@ impl<'a> Batch<'a> {
                     *kept = message;
                 }
             }
+            Storage::Values { incoming, .. } => {
+                for kept in incoming {
+                    *kept = from.recv_value()?.0;
+                    check_length(kept.len(), size, self.peer)?;
+                }
+            }
         }
         Ok(())
     }
@@ -155,7 +180,7 @@ impl<'a> Batch<'a> {
     pub(crate) fn verify(&self, seed: u64) -> Result<()> {
         let verify = |(index, message)| Pattern::new(seed, self.peer, index).verify(message);
         match &self.storage {
-            Storage::Slices { incoming, .. } => {
+            Storage::Slices { incoming, .. } | Storage::Values { incoming, .. } => {
                 incoming.iter().map(AsRef::as_ref).enumerate().try_for_each(verify)
             }
             Storage::Bufs { incoming, .. } | Storage::HandOver { incoming, .. } => {
@@ -163,6 +188,12 @@ impl<'a> Batch<'a> {
             }
         }
     }
+}
+
+#[inline]
+pub(crate) fn check_length(len: usize, size: usize, source: usize) -> Result<()> {
+    ensure!(len == size, "corrupt payload: {len} bytes of {size} came from rank {source}");
+    Ok(())
 }
 
 fn write_all(messages: &mut [impl AsMut<[u8]>], patterns: impl Iterator<Item = Pattern>) {
@@ -177,7 +208,7 @@ mod tests {
 
     #[test]
     fn messages_left_from_an_earlier_loop_do_not_verify() {
-        for &buffers in Buffers::ALL {
+        for &buffers in Buffers::BATCHED {
             let check = |world| {
                 let mut batch = Batch::new(&world, 0, buffers, 100, 3).unwrap();
                 batch.fill(1);

@@ -41,6 +41,9 @@ impl Setup {
         let deadline = 120.0 + 10.0 * self.seconds * row.sizes.len() as f64;
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--verbose", "--kill-after=5", &deadline.to_string()]);
+        if row.on_one_core {
+            command.args(["taskset", "-c", &self.cores[0].to_string()]);
+        }
         command.arg(program).stdin(Stdio::null());
         command.env("COMPARE_CORES", self.core_list());
         command
@@ -55,8 +58,7 @@ impl Setup {
         program: &str,
     ) -> Entrant {
         launcher.args(["-n", &row.ranks.to_string()]).arg(self.programs.join(program));
-        launcher.args([row.work, &self.seconds.to_string()]);
-        launcher.args(row.sizes.iter().map(usize::to_string));
+        launcher.args(self.arguments(row));
         if row.work != "start" {
             return Entrant::printing(name, role, launcher);
         }
@@ -67,12 +69,23 @@ impl Setup {
         Entrant { name, role, run: Box::new(run) }
     }
 
+    fn arguments(&self, row: &Row) -> impl Iterator<Item = String> {
+        let sizes = row.sizes.iter().map(usize::to_string);
+        [row.work.into(), self.seconds.to_string()].into_iter().chain(sizes)
+    }
+
     pub(crate) fn pinwire(&self, row: &Row) -> Entrant {
         let transport = match row.fabric {
             Fabric::Shm => "shm",
             Fabric::Tcp => "tcp",
             Fabric::Verbs => "verbs",
         };
+        // A launcher would tell the two that they share a core.
+        if row.work == "client-server" {
+            let mut server = self.command(row, self.programs.join("pinwire-loops"));
+            server.args(self.arguments(row)).env("PINWIRE_TRANSPORT", transport);
+            return Entrant::printing("pinwire", Role::Ours, server);
+        }
         let mut launcher = self.command(row, self.programs.join("pinwire"));
         launcher.args(["run", "--transport", transport]);
         self.launch(("pinwire", Role::Ours), row, launcher, "pinwire-loops")

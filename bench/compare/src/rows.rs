@@ -19,6 +19,8 @@ pub(crate) struct Row {
     pub(crate) work: &'static str,
     pub(crate) sizes: &'static [usize],
     pub(crate) ranks: usize,
+    /// Whether the ranks all run on the first core.
+    pub(crate) on_one_core: bool,
     /// The most that pinwire's time may be, as a multiple of the best peer's.
     pub(crate) target: f64,
     /// The loop of `floors.c` that no library can beat.
@@ -39,15 +41,30 @@ const SWEEP: [usize; 24] = {
 const CACHE_LINE: Option<&str> = Some("cache-line");
 
 const fn shm(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
-    Row { name, fabric: Fabric::Shm, work, sizes, ranks: 2, target, floor: None, unburdened: None }
+    let (fabric, floor, unburdened) = (Fabric::Shm, None, None);
+    Row { name, fabric, work, sizes, ranks: 2, on_one_core: false, target, floor, unburdened }
 }
 
 const fn tcp(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
     Row { fabric: Fabric::Tcp, ..shm(name, work, sizes, target) }
 }
 
+/// A row of 8-byte messages, in which pinwire competes with its own loop `unburdened`.
+const fn own(name: &'static str, work: &'static str, unburdened: &'static str, target: f64) -> Row {
+    Row { unburdened: Some(unburdened), ..shm(name, work, &[8], target) }
+}
+
 pub(crate) const HOST_ROWS: &[Row] = &[
     Row { floor: CACHE_LINE, ..shm("shm-8", "pingpong", &[8], 0.65) },
+    shm("shm-any", "any-source", &[8], 0.8),
+    shm("shm-awaited", "awaited", &[8], 1.5),
+    shm("shm-value-small", "small-value", &[8], 1.5),
+    shm("shm-value-vec", "vec-value", &[64 * KIB], 12.0),
+    shm("shm-requests-8", "requests", &[8], 1.0),
+    shm("shm-requests-4k", "requests", &[4 * KIB], 1.05),
+    shm("shm-bufs-8", "requests-bufs", &[8], 1.0),
+    shm("shm-bufs-4k", "requests-bufs", &[4 * KIB], 1.05),
+    shm("shm-both-ways", "both-ways", &[8], 0.9),
     shm("shm-1k", "pingpong", &[KIB], 0.8),
     shm("shm-64k", "pingpong", &[64 * KIB], 1.0),
     shm("shm-1m", "pingpong", &[MIB], 0.6),
@@ -55,11 +72,14 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("shm-rewritten", "rewritten", &[64 * KIB, MIB], 1.0),
     shm("shm-stream", "stream", &[8], 0.33),
     Row { floor: Some("socket"), ..tcp("tcp-8", "pingpong", &[8], 0.9) },
+    tcp("tcp-awaited", "awaited", &[8], 1.0),
     tcp("tcp-1m", "pingpong", &[MIB], 1.0),
     tcp("tcp-backlog", "backlog", &[8], 0.2),
     tcp("tcp-lone", "lone", &[8], 1.0),
     Row { floor: CACHE_LINE, ..shm("barrier", "barrier", &[8], 0.6) },
     Row { ranks: 8, ..shm("crowded-barrier", "barrier", &[8], 0.8) },
+    Row { ranks: 4, ..shm("crowded-test", "tested-barrier", &[8], 1.05) },
+    Row { on_one_core: true, ..own("crowded-server", "client-server", "pingpong", 1.05) },
     Row { floor: CACHE_LINE, ..shm("allreduce-8", "allreduce", &[8], 0.5) },
     shm("allreduce-1m", "allreduce", &[MIB], 0.65),
     shm("allreduce-bufs", "allreduce-bufs", &[MIB], 0.45),
@@ -67,13 +87,18 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("jacobi", "jacobi", &[96 * 8], 1.0),
     Row { ranks: 64, unburdened: Some("among-idle"), ..shm("idle-shm", "among-idle", &[8], 1.2) },
     Row { ranks: 64, unburdened: Some("among-idle"), ..tcp("idle-tcp", "among-idle", &[8], 1.2) },
-    Row { unburdened: Some("pingpong"), ..shm("unmatched", "among-unmatched", &[8], 1.2) },
+    own("unmatched", "among-unmatched", "pingpong", 1.2),
+    own("beside-request", "beside-request", "pingpong", 1.1),
+    own("beside-window", "beside-window", "pingpong", 1.1),
+    own("second-thread", "second-thread", "pingpong", 1.1),
+    own("wait-any", "any-of-100k", "any-of-10k", 1.5),
+    own("timer", "busy-timer", "timer", 1.1),
     shm("sweep-shm", "pingpong", &SWEEP, 1.0),
     tcp("sweep-tcp", "pingpong", &SWEEP, 1.0),
 ];
 
 pub(crate) const SOFT_ROCE_ROWS: &[Row] = &[
-    Row { fabric: Fabric::Verbs, ..shm("verbs-8", "pingpong", &[8], 1.0) },
+    Row { fabric: Fabric::Verbs, ..shm("verbs-8", "pingpong", &[8], 1.15) },
     Row { fabric: Fabric::Verbs, ..shm("verbs-1m", "backlog", &[MIB], 1.0) },
     Row { fabric: Fabric::Verbs, ..shm("verbs-get", "get", &[8], 1.15) },
 ];

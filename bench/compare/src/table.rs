@@ -63,7 +63,7 @@ pub(crate) fn lines(row: &Row, size: usize, all: &[Times], is_brief: bool) -> Ve
 
 fn title(Row { name, work, ranks, .. }: &Row, size: usize) -> String {
     let size = match size.trailing_zeros() {
-        _ if ["barrier", "start"].contains(work) => String::new(),
+        _ if ["barrier", "tested-barrier", "start"].contains(work) => String::new(),
         20.. => format!(" of {} MiB", size >> 20),
         10.. => format!(" of {} KiB", size >> 10),
         _ => format!(" of {size} B"),

@@ -51,7 +51,7 @@ pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
     }
     if is_latency {
         let ends = ends("ib_send_lat".as_ref(), &perftest);
-        entrants.push(served("ib_send_lat", Role::Floor, ends, latency));
+        entrants.push(served("ib_send_lat", Role::Peer, ends, latency));
         let mut raw = setup.command(row, setup.programs.join("raw-verbs"));
         raw.args([&device, GID_INDEX, &setup.seconds.to_string()]);
         entrants.push(Entrant::printing("ibverbs", Role::Floor, raw));

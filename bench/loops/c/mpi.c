@@ -1,4 +1,4 @@
-/* The peers' side of scripts/compare, loop for loop as in ../src/work.rs.
+/* The peers' side of scripts/compare, loop for loop as in ../src/work.rs and ../src/work.
  *
  * `mpi LOOP SECONDS SIZE...` prints the nanoseconds of one operation at each size. */
 
@@ -46,6 +46,27 @@ static void pingpong(long rounds) {
         turn % 2 == rank ? send_one() : receive_one();
 }
 
+static void any_source(long rounds) {
+    for (long turn = 0; turn < 2 * rounds; turn++) {
+        if (turn % 2 == rank) {
+            send_one();
+        } else {
+            MPI_Status status;
+            MPI_Recv(incoming[0], size, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
+            require(status.MPI_SOURCE == peer, "wrong source");
+        }
+    }
+}
+
+static void both_ways(long rounds) {
+    while (rounds--) {
+        MPI_Request requests[2];
+        MPI_Irecv(incoming[0], size, MPI_BYTE, peer, 0, WORLD, &requests[0]);
+        MPI_Isend(outgoing[0], size, MPI_BYTE, peer, 0, WORLD, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
 /* MPI cannot hand a buffer over, so it sends what it has written. As in pinwire's loop, the
  * answer is written over the question, which keeps the working set to one buffer. */
 static void hand_over(long rounds) {
@@ -82,12 +103,18 @@ static void backlog(long rounds) {
     }
 }
 
-/* Its window is one send. */
-static void lone(long rounds) { backlog(rounds); }
-
 static void barrier(long rounds) {
     while (rounds--)
         MPI_Barrier(WORLD);
+}
+
+static void tested_barrier(long rounds) {
+    while (rounds--) {
+        MPI_Request request;
+        MPI_Ibarrier(WORLD, &request);
+        for (int has_ended = 0; !has_ended;)
+            MPI_Test(&request, &has_ended, MPI_STATUS_IGNORE);
+    }
 }
 
 static void all_reduce(long rounds) {
@@ -142,7 +169,35 @@ static void jacobi(long rounds) {
         solve_plate();
 }
 
+/* MPI has no futures or serde, so its plain ping-pong stands against those. */
+static const struct {
+    const char *name;
+    void (*loop)(long rounds);
+    /* The most requests that a rank has in flight one way. */
+    int widest;
+} loops[] = {
+    {"pingpong", pingpong, 1},
+    {"awaited", pingpong, 1},
+    {"small-value", pingpong, 1},
+    {"vec-value", pingpong, 1},
+    {"any-source", any_source, 1},
+    {"both-ways", both_ways, 1},
+    {"hand-over", hand_over, 1},
+    {"rewritten", hand_over, 1},
+    {"stream", stream, 1},
+    {"lone", backlog, 1},
+    {"requests", backlog, STREAM_WINDOW},
+    {"requests-bufs", backlog, STREAM_WINDOW},
+    {"backlog", backlog, BACKLOG_WINDOW},
+    {"barrier", barrier, 1},
+    {"tested-barrier", tested_barrier, 1},
+    {"allreduce", all_reduce, 1},
+    {"allreduce-bufs", all_reduce, 1},
+    {"jacobi", jacobi, 1},
+};
+
 static void (*loop)(long rounds);
+static int widest;
 
 static double run(long rounds) {
     MPI_Barrier(WORLD);
@@ -155,8 +210,8 @@ static double run(long rounds) {
 
 static double measure(double seconds) {
     words = size / 8;
-    window = loop == backlog ? BACKLOG_BYTES / size : 1;
-    window = window < 1 ? 1 : window > BACKLOG_WINDOW ? BACKLOG_WINDOW : window;
+    window = BACKLOG_BYTES / size;
+    window = window < 1 ? 1 : window > widest ? widest : window;
     require((numbers = calloc(words, 8)) != NULL, "out of memory");
     for (int i = 0; i < window; i++) {
         require((outgoing[i] = malloc(size)) && (incoming[i] = calloc(words, 8)), "out of memory");
@@ -166,9 +221,9 @@ static double measure(double seconds) {
     long rounds = calibrate(run, seconds);
     double took = run(rounds);
 
-    int both_ways = loop == pingpong || loop == hand_over;
-    int one_way = loop == stream || loop == backlog || loop == lone;
-    int receives = loop == pingpong || (rank == 1 && one_way);
+    int in_turn = loop == pingpong || loop == any_source || loop == hand_over;
+    int one_way = loop == stream || loop == backlog;
+    int receives = one_way ? rank == 1 : loop == pingpong || loop == any_source || loop == both_ways;
     if (loop == all_reduce)
         check_all_reduce();
     for (int i = 0; i < window; i++) {
@@ -178,19 +233,10 @@ static double measure(double seconds) {
         free(incoming[i]);
     }
     free(numbers);
-    return 1e9 * took / rounds / (both_ways ? 2 : loop == stream ? STREAM_WINDOW : window);
+    return 1e9 * took / rounds / (in_turn ? 2 : loop == stream ? STREAM_WINDOW : window);
 }
 
 int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        void (*loop)(long);
-    } loops[] = {
-        {"pingpong", pingpong},    {"hand-over", hand_over},       {"stream", stream},
-        {"backlog", backlog},      {"barrier", barrier},           {"allreduce", all_reduce},
-        {"allreduce-bufs", all_reduce}, {"jacobi", jacobi},        {"rewritten", hand_over},
-        {"lone", lone},
-    };
     require(argc >= 3, "usage: mpi LOOP SECONDS SIZE...");
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
@@ -203,7 +249,7 @@ int main(int argc, char **argv) {
     }
     for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
         if (strcmp(argv[1], loops[i].name) == 0)
-            loop = loops[i].loop;
+            loop = loops[i].loop, widest = loops[i].widest;
     require(loop != NULL, "no such loop");
     for (int i = 3; i < argc; i++) {
         size = atoi(argv[i]);

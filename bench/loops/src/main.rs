@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod client_server;
 // A link to the example, which `cargo package` follows.
 #[expect(dead_code, reason = "only its solver is timed")]
 mod jacobi;
@@ -24,6 +25,9 @@ fn main() -> Result<()> {
     let measure = |world: &Group, name: &str| measure(world, name, seconds.parse()?, sizes);
     if name == "among-idle" {
         return among_idle(|pair| measure(pair, "pingpong"));
+    }
+    if name == "client-server" {
+        return client_server::run(|pair| measure(pair, "pingpong"));
     }
     let world = pinwire::init()?;
     match name.as_str() {

@@ -1,14 +1,18 @@
 //! The loops, one for one as in `../c/mpi.c`. Each returns the nanoseconds of one operation.
 
+mod awaited;
+mod burdens;
+mod requests;
+mod values;
+
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use pinwire::{Buf, Group, InPlace};
+use pinwire::{Any, Buf, Group, InPlace};
 
 const STREAM_WINDOW: usize = 64;
 const BACKLOG_WINDOW: usize = 256;
 const BACKLOG_BYTES: usize = 8 << 20;
-const UNMATCHED: u32 = 10_000;
 const JACOBI_TOLERANCE: f64 = 1e-5;
 
 pub(crate) struct Work<'a> {
@@ -27,7 +31,22 @@ impl<'a> Work<'a> {
     pub(crate) fn measure(&self, name: &str) -> Result<f64> {
         match name {
             "pingpong" => self.pingpong(),
+            "any-source" => self.any_source(),
+            "awaited" => self.awaited(),
+            "timer" => self.timer_alone(),
+            "busy-timer" => self.busy_timer(),
+            "small-value" => self.small_value(),
+            "vec-value" => self.vec_value(),
+            "requests" => self.requests(),
+            "requests-bufs" => self.backlog(STREAM_WINDOW),
+            "both-ways" => self.both_ways(),
+            "tested-barrier" => self.tested_barrier(),
+            "any-of-10k" => self.any_of(10_000),
+            "any-of-100k" => self.any_of(100_000),
             "among-unmatched" => self.among_unmatched(),
+            "beside-request" => self.beside_request(),
+            "beside-window" => self.beside_window(),
+            "second-thread" => self.second_thread(),
             "jacobi" => self.jacobi(),
             "hand-over" => self.hand_over(),
             "rewritten" => self.rewritten(),
@@ -53,14 +72,21 @@ impl<'a> Work<'a> {
         self.check(&incoming).map(|()| time)
     }
 
-    fn among_unmatched(&self) -> Result<f64> {
+    fn any_source(&self) -> Result<f64> {
         let Self { world, peer, .. } = *self;
-        (1..=UNMATCHED).try_for_each(|tag| world.to(peer).tag(tag).send(&[tag]))?;
-        let time = self.pingpong()?;
-        for tag in 1..=UNMATCHED {
-            ensure!(world.from(peer).tag(tag).recv_vec::<u32>()?.0 == [tag], "corrupt payload");
-        }
-        Ok(time)
+        let (outgoing, mut incoming) = (self.written(vec![0; self.words]), vec![0; self.words]);
+        let time = self.time(2, || {
+            for sends in [self.is_first, !self.is_first] {
+                if sends {
+                    world.to(peer).send(&outgoing)?;
+                } else {
+                    let status = world.from(Any).tag(Any).recv_into(&mut incoming)?;
+                    ensure!(status.source == peer, "wrong source");
+                }
+            }
+            Ok(())
+        })?;
+        self.check(&incoming).map(|()| time)
     }
 
     /// One whole solution, of a plate whose rows have the given size.
@@ -135,7 +161,7 @@ impl<'a> Work<'a> {
 
     fn backlog(&self, widest: usize) -> Result<f64> {
         let Self { world, peer, words, .. } = *self;
-        let window = (BACKLOG_BYTES / 8 / words).clamp(1, widest);
+        let window = self.window(widest);
         let own = |_| Ok(self.written(world.alloc(words)?));
         let mut bufs = (0..window).map(own).collect::<Result<Vec<Buf<u64>>>>()?;
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
@@ -182,6 +208,11 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
+    /// How many requests are in flight at once.
+    fn window(&self, widest: usize) -> usize {
+        (BACKLOG_BYTES / 8 / self.words).clamp(1, widest)
+    }
+
     fn acknowledge(&self) -> Result<()> {
         self.send_or_receive(!self.is_first, &[], &mut [])
     }
@@ -201,13 +232,20 @@ impl<'a> Work<'a> {
     }
 
     fn time(&self, operations: usize, mut round: impl FnMut() -> Result<()>) -> Result<f64> {
+        self.time_loop(operations, |rounds| (0..rounds).try_for_each(|_| round()))
+    }
+
+    /// `repeat` does the given number of rounds.
+    fn time_loop(
+        &self,
+        operations: usize,
+        mut repeat: impl FnMut(u64) -> Result<()>,
+    ) -> Result<f64> {
         let world = self.world;
         let run = |rounds| {
             world.barrier()?;
             let start = Instant::now();
-            for _ in 0..rounds {
-                round()?;
-            }
+            repeat(rounds)?;
             let mut took = [start.elapsed().as_secs_f64()];
             world.broadcast(0, &mut took)?;
             Ok(took[0])

@@ -1,5 +1,6 @@
 //! The benchmarks. A new one is a file here and an entry in [`BENCHMARKS`].
 
+mod awaited;
 mod collective;
 mod pingpong;
 mod stream;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use pinwire::Group;
 
-use super::{Benchmark, Prepared, Workload, partner};
+use super::{Benchmark, Prepared, Workload, awaited, partner};
 use crate::batch::{Batch, Buffers};
 
 pub(super) const PINGPONG: Benchmark = Benchmark {
@@ -22,6 +22,9 @@ struct PingPong<'a> {
 }
 
 fn prepare(world: &Group, buffers: Buffers, size: usize) -> Prepared<'_> {
+    if buffers == Buffers::Awaited {
+        return awaited::prepare(world, size);
+    }
     let ball = Batch::new(world, partner(world), buffers, size, 1)?;
     Ok(Box::new(PingPong { serves: world.rank() < partner(world), ball }))
 }

@@ -10,7 +10,7 @@ pub(super) const RATE: Benchmark = Benchmark {
     name: "rate",
     operation: "a message in a stream",
     sizes: &[8, 64, 512, 4 << 10],
-    buffers: Buffers::ALL,
+    buffers: Buffers::BATCHED,
     in_pairs: true,
     unit: 1,
     prepare,

@@ -15,8 +15,9 @@ fn report(arguments: &str) -> Value {
 
 #[track_caller]
 fn assert_all_run_on(transport: &str, check_link: impl Fn(&Value)) {
-    for benchmark in ["pingpong", "bandwidth"] {
-        for buffers in ["slices", "bufs", "hand-over"] {
+    let all = ["slices", "bufs", "hand-over", "values", "awaited"];
+    for (benchmark, kinds) in [("pingpong", &all[..]), ("bandwidth", &all[..4])] {
+        for &buffers in kinds {
             let options = format!("--transport {transport} --buffers {buffers} --sizes 0,13,70K");
             let report = report(&format!("bench {benchmark} {options} {QUICK}"));
             assert_eq!(report["benchmark"], benchmark);
@@ -101,6 +102,19 @@ fn the_table_names_the_transport_that_auto_chose() {
 }
 
 #[test]
+fn a_pingpong_says_in_its_json_and_its_table_how_it_held_its_messages() {
+    for (option, buffers) in
+        [("", "slices"), (" --buffers Awaited", "awaited"), (" --buffers values", "values")]
+    {
+        let command = format!("bench pingpong -n 4 --sizes 8 --time 0{option}");
+        let report = report(&format!("{command} --json"));
+        assert_eq!((&report["version"], &report["buffers"]), (&json!(1), &json!(buffers)));
+        let table = String::from_utf8(finish(&mut pinwire(&command)).exited(0).stdout).unwrap();
+        assert!(table.contains(&format!("4 ranks, {buffers}.")), "{table}");
+    }
+}
+
+#[test]
 fn under_a_launcher_it_uses_the_ranks_that_there_are() {
     let launcher = "run -n 4 --transport tcp --";
     let mut command = pinwire(launcher);
@@ -145,6 +159,8 @@ fn bad_input_is_one_error_that_names_it() {
         ("rate --plot /no/such/rate.svg", 125, "cannot write /no/such/rate.svg"),
         ("allreduce --sizes 8,12", 125, "multiples of 8"),
         ("barrier --sizes 8", 125, "no data"),
+        ("rate --buffers awaited", 125, "rate runs only on slices or bufs or hand-over or values"),
+        ("get --buffers values", 125, "get runs only on slices or bufs"),
         ("rate -n 3", 125, "an even number"),
     ] {
         let job = finish(&mut pinwire(&format!("bench {options}"))).exited(code).said(words);
