@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use pinwire_memory::Region;
+use pinwire_memory::{Pinned, Region};
 
 use crate::device::{Access, Destroy, Device, Keys};
 use crate::error::Error;
@@ -11,7 +11,7 @@ use crate::error::Error;
 /// Deregisters its region when dropped, or else leaks it.
 pub(crate) struct Registration<D: Device> {
     handle: D::Registration,
-    region: Arc<Region>,
+    region: Pinned,
 }
 
 impl<D: Device> Registration<D> {
@@ -20,8 +20,9 @@ impl<D: Device> Registration<D> {
         region: &Arc<Region>,
         access: Access,
     ) -> Result<(Self, Keys), Error> {
+        let pinned = Pinned::new(region);
         let (handle, keys) = device.register(region, access)?;
-        Ok((Self { handle, region: region.clone() }, keys))
+        Ok((Self { handle, region: pinned }, keys))
     }
 }
 

@@ -1,6 +1,8 @@
 //! A buddy allocator over abstract units. It keeps no data in the memory that it manages, which a
 //! peer could overwrite, and it never touches the heap after it is made.
 
+use std::ops::Range;
+
 /// Hands out aligned runs of `2^order` units.
 #[derive(Debug)]
 pub(crate) struct Buddy {
@@ -36,6 +38,21 @@ impl Buddy {
         self.set((1 << (self.root_order - order)) + (unit >> order), order, 0);
     }
 
+    /// Visits each free run, after any merging.
+    pub(crate) fn visit_free(&self, visit: &mut impl FnMut(Range<usize>)) {
+        self.visit_below(1, self.root_order, visit);
+    }
+
+    fn visit_below(&self, node: usize, level: u32, visit: &mut impl FnMut(Range<usize>)) {
+        if self.shortfall[node] == 0 {
+            let first = (node << level) - (1 << self.root_order);
+            visit(first..first + (1 << level));
+        } else if self.has_room(node, level, 0) {
+            self.visit_below(2 * node, level - 1, visit);
+            self.visit_below(2 * node + 1, level - 1, visit);
+        }
+    }
+
     fn has_room(&self, node: usize, level: u32, order: u32) -> bool {
         level >= order + u32::from(self.shortfall[node])
     }
@@ -68,5 +85,13 @@ mod tests {
         }
         assert_eq!(buddy.take(5), None);
         assert_eq!(buddy.take(4), Some(0));
+    }
+
+    #[test]
+    fn only_free_runs_are_visited() {
+        let (mut buddy, mut free) = (Buddy::new(4), Vec::new());
+        assert_eq!([0, 2].map(|order| buddy.take(order)), [Some(0), Some(4)]);
+        buddy.visit_free(&mut |run| free.push(run));
+        assert_eq!(free, [1..2, 2..4, 8..16]);
     }
 }

@@ -38,12 +38,16 @@ impl<T: Plain> Buf<T> {
     }
 
     /// Changes the length, filling any new elements with `value`. The elements move if the buffer
-    /// outgrows its block; if no memory is to be had, the buffer is left as it was.
+    /// outgrows its block, to one with room to double. If no memory is to be had, the buffer is left
+    /// as it was.
     pub fn resize(&mut self, len: usize, value: T) -> io::Result<()> {
         let old_len = self.len();
         // An empty span may be aligned for any type or none, so it never grows in place.
         if old_len == 0 || !self.span.set_len(Self::bytes_for(len)?) {
-            let mut larger = Self::unzeroed(len)?;
+            // Room for as much again keeps the copying linear, but is not worth failing for.
+            let roomy = Self::unzeroed(len.max(2 * old_len));
+            let mut larger = roomy.or_else(|_| Self::unzeroed(len))?;
+            larger.truncate(len);
             larger[..old_len].copy_from_slice(self);
             *self = larger;
         }
@@ -77,10 +81,12 @@ pub trait RawBuf<T>: Sized {
 }
 
 impl<T: Plain> RawBuf<T> for Buf<T> {
+    #[inline]
     fn zeroed(len: usize) -> io::Result<Self> {
         Pool::global().alloc_zeroed(Self::bytes_for(len)?).map(Self::from_span)
     }
 
+    #[inline]
     fn unzeroed(len: usize) -> io::Result<Self> {
         Pool::global().alloc(Self::bytes_for(len)?).map(Self::from_span)
     }

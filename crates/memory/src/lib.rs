@@ -17,6 +17,7 @@ mod limit;
 mod loan;
 mod located;
 mod opaque;
+mod pages;
 mod payload;
 mod plain;
 #[cfg(feature = "poison")]
@@ -24,7 +25,9 @@ mod poison;
 mod pool;
 pub mod prefetch;
 mod region;
+mod shelves;
 mod simd;
+mod slab;
 mod span;
 mod words;
 
@@ -37,6 +40,7 @@ pub use limit::Limit;
 pub use loan::{Lent, lend, lend_mut};
 pub use located::Located;
 pub use opaque::LazyTypeInfo;
+pub use pages::Pinned;
 pub use payload::Payload;
 pub use plain::{
     Fingerprint, Plain, TypeInfo, bytes_of, bytes_of_mut, elements_of, elements_of_mut,

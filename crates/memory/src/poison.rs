@@ -1,25 +1,27 @@
 //! Makes a use after free visible: a late reader sees poison, and a late writer is caught.
 
+use std::ptr::NonNull;
+use std::slice;
+
 use crate::loan::abort;
-use crate::pool::Block;
 
 const POISON: u64 = 0xDBDB_DBDB_DBDB_DBDB;
 
-pub(crate) fn fill(block: &mut Block) {
-    // SAFETY: the block is being freed, so no span refers to it, and it is aligned to a line.
-    unsafe { std::slice::from_raw_parts_mut(block.start().cast().as_ptr(), words(block)) }
-        .fill(POISON);
+/// # Safety
+///
+/// The bytes are a block or a slot that no span refers to.
+pub(crate) unsafe fn fill(start: NonNull<u8>, size: usize) {
+    // SAFETY: the caller's promise, and either is aligned to a line.
+    unsafe { slice::from_raw_parts_mut(start.cast().as_ptr(), size / 8) }.fill(POISON);
 }
 
-pub(crate) fn check(block: &Block) {
-    // SAFETY: the block was just cut, so no span refers to it, and it is aligned to a line.
-    let words: &[u64] =
-        unsafe { std::slice::from_raw_parts(block.start().cast().as_ptr(), words(block)) };
+/// # Safety
+///
+/// As [`fill`].
+pub(crate) unsafe fn check(start: NonNull<u8>, size: usize) {
+    // SAFETY: as above.
+    let words: &[u64] = unsafe { slice::from_raw_parts(start.cast().as_ptr(), size / 8) };
     if let Some(index) = words.iter().position(|&word| word != POISON && word != 0) {
         abort(&format!("byte {} of a free block was overwritten", index * 8));
     }
-}
-
-fn words(block: &Block) -> usize {
-    block.size / size_of::<u64>()
 }

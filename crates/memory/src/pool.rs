@@ -1,41 +1,20 @@
-//! Cuts blocks from regions.
+//! Hands out blocks of regions.
 
 use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pinwire_os::fork::PerProcess;
 
-use crate::buddy::Buddy;
 use crate::region::Region;
+use crate::shelves::{PAGE, Shelves};
+use crate::slab;
 use crate::span::{Keeper, Span};
-
-/// The smallest block: a cache line, so that two owners never share one.
-const UNIT: usize = 64;
-const PAGE: usize = 4096;
-/// Small enough that a few regions fit the common 8 MiB limit on locked memory.
-const SMALLEST_REGION: usize = 2 << 20;
-/// A larger block gets a region to itself, which is not rounded to a power of two.
-const LARGEST_SHARED_REGION: usize = 64 << 20;
-/// How much wholly unused memory stays mapped, and so registered, for reuse.
-const IDLE_LIMIT: usize = 256 << 20;
 
 /// A source of memory that a NIC can register and a same-host peer can map.
 #[derive(Clone, Debug, Default)]
 pub struct Pool(Arc<Mutex<Shelves>>);
-
-#[derive(Debug, Default)]
-struct Shelves {
-    shelves: Vec<Shelf>,
-    blocks_out: usize,
-}
-
-#[derive(Debug)]
-struct Shelf {
-    region: Arc<Region>,
-    unit: usize,
-    free: Buddy,
-}
 
 /// Part of a region, which returns to its pool when dropped.
 #[derive(Debug)]
@@ -51,7 +30,8 @@ impl Pool {
     pub const MAX_ALIGN: usize = PAGE;
 
     /// The pool behind every [`Buf`](crate::Buf) that this process allocates. A forked child has
-    /// its own.
+    /// its own. Only this pool has slabs, from which threads take small buffers with no lock.
+    #[inline]
     pub fn global() -> &'static Self {
         static GLOBAL: PerProcess<Pool> = PerProcess::new();
         GLOBAL.get()
@@ -59,42 +39,64 @@ impl Pool {
 
     /// `len` bytes of whatever the block last held, aligned to the next power of two of `len`, up
     /// to [`Pool::MAX_ALIGN`].
+    #[inline]
     pub fn alloc(&self, len: usize) -> io::Result<Span> {
-        Ok(self.cut(len)?.0)
+        self.alloc_span(len, false)
     }
 
     /// As [`Pool::alloc`], but zeroed.
+    #[inline]
     pub fn alloc_zeroed(&self, len: usize) -> io::Result<Span> {
-        let (mut span, is_fresh) = self.cut(len)?;
-        if !is_fresh {
+        self.alloc_span(len, true)
+    }
+
+    /// How many blocks have not come back. A slab is one block, which is out while it has a buffer
+    /// or a thread allocates from it.
+    pub fn blocks_out(&self) -> usize {
+        self.lock().blocks_out()
+    }
+
+    #[inline(always)]
+    fn alloc_span(&self, len: usize, must_zero: bool) -> io::Result<Span> {
+        if (1..=slab::LARGEST_SLOT).contains(&len)
+            && Arc::ptr_eq(&self.0, &Self::global().0)
+            && let Some(slot) = slab::take(len)
+        {
+            let start = slot.start();
+            // SAFETY: the slot is mapped, hence initialised, holds `len` bytes and has no other owner.
+            return Ok(unsafe {
+                if must_zero {
+                    start.write_bytes(0, len);
+                }
+                Span::from_parts(start, len, Keeper::Slot(slot))
+            });
+        }
+        self.alloc_block(len, must_zero)
+    }
+
+    fn alloc_block(&self, len: usize, must_zero: bool) -> io::Result<Span> {
+        if len == 0 {
+            return Ok(Span::default());
+        }
+        let (block, is_fresh) = self.cut(len)?;
+        // SAFETY: the block is mapped, hence initialised, holds `len` bytes and has no other owner.
+        let mut span = unsafe { Span::from_parts(block.start(), len, Keeper::Pool(block)) };
+        if must_zero && !is_fresh {
             span.fill(0);
         }
         Ok(span)
     }
 
-    /// How many blocks have not come back.
-    pub fn blocks_out(&self) -> usize {
-        self.lock().blocks_out
-    }
-
-    /// Also says whether the bytes have never been used.
-    fn cut(&self, len: usize) -> io::Result<(Span, bool)> {
-        if len == 0 {
-            return Ok((Span::default(), true));
-        }
-        let mut pool = self.lock();
-        let reused = pool.shelves.iter_mut().find_map(|shelf| shelf.cut(self, len));
-        let is_fresh = reused.is_none();
-        let block = match reused {
-            Some(block) => block,
-            None => pool.grow(len)?.cut(self, len).ok_or(io::ErrorKind::OutOfMemory)?,
-        };
-        pool.blocks_out += 1;
-        drop(pool);
+    /// Also returns whether the bytes have never been used.
+    pub(crate) fn cut(&self, len: usize) -> io::Result<(Block, bool)> {
+        let (region, bytes, is_fresh) = self.lock().take(len)?;
+        let block = Block { pool: self.clone(), region, offset: bytes.start, size: bytes.len() };
         #[cfg(feature = "poison")]
-        crate::poison::check(&block);
-        // SAFETY: the block is mapped, hence initialised, holds `len` bytes and has no other owner.
-        Ok((unsafe { Span::from_parts(block.start(), len, Keeper::Pool(block)) }, is_fresh))
+        // SAFETY: the block was just cut.
+        unsafe {
+            crate::poison::check(block.start(), block.size);
+        }
+        Ok((block, is_fresh))
     }
 
     fn lock(&self) -> MutexGuard<'_, Shelves> {
@@ -102,52 +104,8 @@ impl Pool {
     }
 }
 
-impl Shelves {
-    fn grow(&mut self, len: usize) -> io::Result<&mut Shelf> {
-        let (size, unit) = if len > LARGEST_SHARED_REGION {
-            let size = len.checked_next_multiple_of(PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
-            (size, size)
-        } else {
-            // Growing with the total keeps regions, and so descriptors and registrations, few.
-            let total: usize = self.shelves.iter().map(|shelf| shelf.region.size()).sum();
-            let wanted = (total / 4).clamp(SMALLEST_REGION, LARGEST_SHARED_REGION);
-            (wanted.max(len).next_power_of_two(), UNIT)
-        };
-        let region = Arc::new(Region::create_for_buffers(size)?);
-        let index = self.shelves.len();
-        self.shelves.push(Shelf { region, unit, free: Buddy::new((size / unit).ilog2()) });
-        Ok(&mut self.shelves[index])
-    }
-
-    /// Gives up the oldest unused regions until the rest fit [`IDLE_LIMIT`].
-    fn trim(&mut self) {
-        let unused = self.shelves.iter().filter(|shelf| shelf.free.is_unused());
-        let mut idle: usize = unused.map(|shelf| shelf.region.size()).sum();
-        self.shelves.retain(|shelf| {
-            let keep = idle <= IDLE_LIMIT || !shelf.free.is_unused();
-            if !keep {
-                idle -= shelf.region.size();
-                shelf.region.retire();
-            }
-            keep
-        });
-    }
-}
-
-impl Shelf {
-    fn cut(&mut self, pool: &Pool, len: usize) -> Option<Block> {
-        let would_waste_the_region = self.unit > UNIT && len < self.unit / 2;
-        if len > self.region.size() || would_waste_the_region {
-            return None;
-        }
-        let order = len.div_ceil(self.unit).next_power_of_two().ilog2();
-        let offset = self.free.take(order)? * self.unit;
-        let region = self.region.clone();
-        Some(Block { pool: pool.clone(), region, offset, size: self.unit << order })
-    }
-}
-
 impl Block {
+    #[inline]
     pub(crate) fn start(&self) -> NonNull<u8> {
         // SAFETY: the block lies inside its region.
         unsafe { self.region.base().add(self.offset) }
@@ -161,15 +119,23 @@ impl Drop for Block {
             return;
         }
         #[cfg(feature = "poison")]
-        crate::poison::fill(self);
-        let mut pool = self.pool.lock();
-        pool.blocks_out -= 1;
-        let home = pool.shelves.iter_mut().find(|shelf| Arc::ptr_eq(&shelf.region, &self.region));
-        if let Some(shelf) = home {
-            shelf.free.put_back(self.offset / shelf.unit, (self.size / shelf.unit).ilog2());
-            if shelf.free.is_unused() {
-                pool.trim();
-            }
+        // SAFETY: the block is being freed.
+        unsafe {
+            crate::poison::fill(self.start(), self.size);
         }
+        self.pool.lock().put_back(&self.region, self.offset..self.offset + self.size);
+    }
+}
+
+impl Span {
+    /// The addresses of the pool memory that this span keeps from reuse, however short it has been
+    /// cut. The pieces of one buffer all have the same.
+    pub fn block(&self) -> Option<Range<usize>> {
+        let (start, size) = match self.root() {
+            Keeper::Pool(block) => (block.start(), block.size),
+            Keeper::Slot(slot) => (slot.start(), slot.size()),
+            _ => return None,
+        };
+        Some(start.addr().get()..start.addr().get() + size)
     }
 }

@@ -14,6 +14,7 @@ use rustix::system::sysinfo;
 
 use crate::Limit;
 use crate::fork::{PrivateOnFork, Replacement};
+use crate::pages::Pins;
 
 /// Names a region within its process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,6 +30,7 @@ pub struct Region {
     file: Option<OwnedFd>,
     origin: Origin,
     retired: AtomicBool,
+    pub(crate) pins: Pins,
 }
 
 /// Where pool memory lies.
@@ -99,7 +101,8 @@ impl Region {
     fn new(map: MmapRaw, file: Option<OwnedFd>) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (id, origin) = (RegionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)), Origin::here()?);
-        Ok(Self { id, private_on_fork: None, map, file, origin, retired: AtomicBool::new(false) })
+        let (retired, pins) = Default::default();
+        Ok(Self { id, private_on_fork: None, map, file, origin, retired, pins })
     }
 
     /// This process's name for the region.

@@ -10,6 +10,7 @@ use crate::lease::Lease;
 use crate::loan::Ticket;
 use crate::pool::Block;
 use crate::region::Place;
+use crate::slab::Slot;
 
 /// Initialised bytes that nobody else can reach. They stay at one address while the span moves.
 pub struct Span {
@@ -25,6 +26,7 @@ pub(crate) enum Keeper {
     Nothing,
     Heap(Allocation),
     Pool(Block),
+    Slot(Slot),
     Lease(Lease),
     Loan(Ticket),
     /// Shared by the disjoint pieces of a span that was split.
@@ -52,7 +54,11 @@ impl Span {
 
     /// Where the bytes lie, if they are from one of this process's pools.
     pub fn place(&self) -> Option<Place<'_>> {
-        let Keeper::Pool(Block { region, .. }) = self.root() else { return None };
+        let region = match self.root() {
+            Keeper::Pool(block) => &block.region,
+            Keeper::Slot(slot) => slot.region(),
+            _ => return None,
+        };
         let offset = self.start.addr().get() - region.base().addr().get();
         (!region.is_inherited()).then_some(Place { region, offset })
     }
@@ -69,6 +75,7 @@ impl Span {
         let end = match &self.keeper {
             Keeper::Heap(heap) => heap.start.addr().get() + heap.initialised,
             Keeper::Pool(block) => block.start().addr().get() + block.size,
+            Keeper::Slot(slot) => slot.start().addr().get() + slot.size(),
             _ => return self.len,
         };
         end - self.start.addr().get()
@@ -133,7 +140,7 @@ impl Span {
         Ok(())
     }
 
-    fn root(&self) -> &Keeper {
+    pub(crate) fn root(&self) -> &Keeper {
         match &self.keeper {
             Keeper::Pieces(whole) => whole,
             sole => sole,

@@ -190,3 +190,15 @@ fn a_write_to_a_free_block_is_caught() {
         drop(pool.alloc(64));
     });
 }
+
+#[cfg(feature = "poison")]
+#[test]
+fn a_write_to_a_free_slot_is_caught() {
+    assert_aborts("a_write_to_a_free_slot_is_caught", "byte 8 of a free block", || {
+        let span = Pool::global().alloc(64).unwrap();
+        let (region, offset) = span.place().map(|it| (it.region.clone(), it.offset)).unwrap();
+        drop(span);
+        rustix::io::pwrite(region.descriptor().unwrap(), &[1], offset as u64 + 8).unwrap();
+        (0..64).for_each(|_| drop(Pool::global().alloc(64)));
+    });
+}

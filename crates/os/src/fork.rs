@@ -86,9 +86,10 @@ impl<T: Default> PerProcess<T> {
     }
 
     /// This process's value.
+    #[inline]
     pub fn get(&'static self) -> &'static T {
         loop {
-            // Acquire: pairs with the exchange below.
+            // Acquire: pairs with the exchange in `replace`.
             let known = self.0.load(Acquire);
             // SAFETY: the pointer is null, or is to a box that is never freed or written.
             if let Some((origin, value)) = unsafe { known.as_ref() }
@@ -96,11 +97,16 @@ impl<T: Default> PerProcess<T> {
             {
                 return value;
             }
-            let new = Box::into_raw(Box::new((Origin::here_regardless(), T::default())));
-            if self.0.compare_exchange(known, new, AcqRel, Acquire).is_err() {
-                // SAFETY: the box was never shared.
-                drop(unsafe { Box::from_raw(new) });
-            }
+            self.replace(known);
+        }
+    }
+
+    #[cold]
+    fn replace(&self, known: *mut (Origin, T)) {
+        let new = Box::into_raw(Box::new((Origin::here_regardless(), T::default())));
+        if self.0.compare_exchange(known, new, AcqRel, Acquire).is_err() {
+            // SAFETY: the box was never shared.
+            drop(unsafe { Box::from_raw(new) });
         }
     }
 }
