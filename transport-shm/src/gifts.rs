@@ -1,6 +1,6 @@
 //! Hand-over: what we have lent, and the way home for what we were lent.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Weak};
 
 use crossbeam_queue::SegQueue;
@@ -22,41 +22,93 @@ pub(crate) struct Deed {
     pub(crate) len: usize,
 }
 
+/// Keeps what is lent to all peers under a limit. A gift keeps its whole block from reuse, however
+/// short it is, so each block with a loan counts in full.
+#[derive(Debug)]
+pub(crate) struct Lending {
+    limit: usize,
+    /// The total size of `blocks`.
+    held: usize,
+    /// By address, with how much of each is lent.
+    blocks: BTreeMap<usize, usize>,
+}
+
+impl Lending {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { limit, held: 0, blocks: BTreeMap::new() }
+    }
+
+    /// For a piece of a buffer, the other pieces that are still at home do not count yet, so that a
+    /// collective can pass a buffer of any size around a part at a time.
+    pub(crate) fn has_room_for(&self, gift: &Span) -> bool {
+        gift.block().is_some_and(|block| {
+            let lent = self.blocks.get(&block.start);
+            let held = lent.map_or(self.held, |lent| self.held - block.len() + lent);
+            held + Self::share(gift) <= self.limit
+        })
+    }
+
+    fn add(&mut self, gift: &Span) {
+        let Some(block) = gift.block() else { return };
+        *self.blocks.entry(block.start).or_insert_with(|| {
+            self.held += block.len();
+            0
+        }) += Self::share(gift);
+    }
+
+    fn remove(&mut self, gift: &Span) {
+        let Some(block) = gift.block() else { return };
+        if let Entry::Occupied(mut lent) = self.blocks.entry(block.start) {
+            *lent.get_mut() -= Self::share(gift);
+            if *lent.get() == 0 {
+                lent.remove();
+                self.held -= block.len();
+            }
+        }
+    }
+
+    /// Even an empty piece holds its block.
+    fn share(gift: &Span) -> usize {
+        gift.capacity().max(1)
+    }
+}
+
 /// The spans that one peer holds. They must not be touched or dropped until it lets go.
 #[derive(Debug, Default)]
 pub(crate) struct Loans(Slab<Span>);
 
 impl Loans {
     /// Returns the token.
-    pub(crate) fn lend(&mut self, span: Span) -> u64 {
+    pub(crate) fn lend(&mut self, span: Span, lending: &mut Lending) -> u64 {
+        lending.add(&span);
         self.0.insert(span) as u64
     }
 
-    pub(crate) fn release(&mut self, token: u64) -> Option<Span> {
-        self.0.try_remove(token.try_into().ok()?)
+    pub(crate) fn release(&mut self, token: u64, lending: &mut Lending) -> Option<Span> {
+        self.0.try_remove(token.try_into().ok()?).inspect(|span| lending.remove(span))
     }
 
-    /// Ends a loan of which `deed` names a part. Returns that part, and the length that was lent.
-    pub(crate) fn come_home(&mut self, deed: Deed) -> Option<(Span, usize)> {
+    pub(crate) fn release_all(self, lending: &mut Lending) {
+        self.0.into_iter().for_each(|(_, span)| lending.remove(&span));
+    }
+
+    /// Ends a loan of which `deed` names a part, and returns that part.
+    pub(crate) fn come_home(&mut self, deed: Deed, lending: &mut Lending) -> Option<Span> {
         let lent = self.0.get(deed.token.try_into().ok()?)?;
-        let (skipped, lent_len) = (deed.offset.checked_sub(lent.place()?.offset)?, lent.len());
-        if skipped.checked_add(deed.len)? > lent_len {
+        let skipped = deed.offset.checked_sub(lent.place()?.offset)?;
+        if skipped.checked_add(deed.len)? > lent.len() {
             return None;
         }
-        let mut span = self.release(deed.token)?;
+        let mut span = self.release(deed.token, lending)?;
         if skipped > 0 {
             span = span.split_off(skipped);
         }
         span.set_len(deed.len);
-        Some((span, lent_len))
+        Some(span)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, span)| span.len()).sum()
     }
 }
 
@@ -75,6 +127,30 @@ impl Lender for Tenancy {
             dropped.leases.push((self.peer, token));
             dropped.waker.nudge();
         }
+    }
+}
+
+/// The peers that have left while we hold gifts of theirs. Each costs a descriptor and all of any
+/// region that such a gift lies in, for as long as the program keeps the gift.
+#[derive(Debug, Default)]
+pub(crate) struct Departed(Vec<Weak<Tenancy>>);
+
+impl Departed {
+    const LIMIT: usize = 8;
+
+    pub(crate) fn add(&mut self, tenancy: Weak<Tenancy>) {
+        self.forget_released();
+        self.0.push(tenancy);
+    }
+
+    /// Whether gifts should be copied as they arrive, since one that is in use cannot be moved.
+    pub(crate) fn are_too_many(&mut self) -> bool {
+        self.forget_released();
+        self.0.len() >= Self::LIMIT
+    }
+
+    fn forget_released(&mut self) {
+        self.0.retain(|tenancy| tenancy.strong_count() > 0);
     }
 }
 

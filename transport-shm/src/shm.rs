@@ -12,7 +12,7 @@ use pinwire_memory::{Payload, Region, RegionId, Span, Words};
 use crate::barrier;
 use crate::channel::{Channel, Commons};
 use crate::chunks::Chunks;
-use crate::gifts::Releases;
+use crate::gifts::{Departed, Lending, Releases};
 use crate::handshake::{Handshaker, Link};
 use crate::layout::{Home, kind};
 use crate::regions::Shown;
@@ -68,7 +68,8 @@ impl Shm {
                 chunks: Chunks::new(chunks),
                 shown: Shown::default(),
                 spare,
-                lendable,
+                lending: Lending::new(lendable),
+                departed: Departed::default(),
             },
             remains: Vec::new(),
             handshaker: Handshaker { home },
@@ -124,14 +125,14 @@ impl Shm {
         channel.report_end(sink);
         channel.reclaim(&mut self.commons.chunks);
         self.commons.shown.forget(peer);
-        self.remains.push(channel.into_remains());
+        self.remains.push(channel.into_remains(&mut self.commons.departed));
         self.sweep_remains();
     }
 
     fn sweep_remains(&mut self) {
         for remains in self.remains.extract_if(.., |remains| remains.is_released()) {
             self.commons.waker.unwatch(&remains.listener);
-            self.commons.lendable += remains.loans.bytes();
+            remains.loans.release_all(&mut self.commons.lending);
             remains.chunks.into_iter().for_each(|chunk| self.commons.chunks.put_back(chunk));
         }
     }
@@ -301,7 +302,7 @@ impl Drop for Shm {
         self.flush();
         for mut channel in self.roster.drain() {
             channel.end(None);
-            self.remains.push(channel.into_remains());
+            self.remains.push(channel.into_remains(&mut self.commons.departed));
         }
         remains::bequeath(self.remains.drain(..));
     }

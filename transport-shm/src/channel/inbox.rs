@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use pinwire_engine::transport::{PeerId, Sink, StreamId};
-use pinwire_memory::{Lender, Limit, Region, RegionId, Span};
+use pinwire_memory::{Lender, Limit, Pool, Region, RegionId, Span};
 
 use super::Commons;
 use crate::cells::Cells;
@@ -73,15 +73,13 @@ impl Inbox {
             kind::OFFER => {}
             kind::GIFT => sink.gift(self.peer, header, self.lease(deed()?, commons)?),
             kind::HOMECOMING => {
-                let loan = self.loans.come_home(deed()?);
-                let (span, lent) =
-                    loan.ok_or_else(|| corrupt("the return of what was not lent"))?;
-                commons.lendable += lent;
+                let span = self.loans.come_home(deed()?, &mut commons.lending);
+                let span = span.ok_or_else(|| corrupt("the return of what was not lent"))?;
                 sink.gift(self.peer, header, span);
             }
             kind::RELEASE => {
-                let span = self.loans.release(header[0]);
-                commons.lendable += span.ok_or_else(|| corrupt("the release of no loan"))?.len();
+                let span = self.loans.release(header[0], &mut commons.lending);
+                span.ok_or_else(|| corrupt("the release of no loan"))?;
             }
             _ => return Err(corrupt("a record of no known kind")),
         }
@@ -119,8 +117,17 @@ impl Inbox {
         };
         // SAFETY: the peer keeps the span among its loans until it gets the token back or hears the
         // socket end, which the tenancy prevents.
-        unsafe { Span::leased(region, deed.offset, deed.len, self.tenancy.clone(), deed.token) }
-            .ok_or_else(|| corrupt("a gift that is out of bounds"))
+        let gift = unsafe {
+            Span::leased(region, deed.offset, deed.len, self.tenancy.clone(), deed.token)
+        };
+        let gift = gift.ok_or_else(|| corrupt("a gift that is out of bounds"))?;
+        if commons.departed.are_too_many()
+            && let Ok(mut copy) = Pool::global().alloc(gift.len())
+        {
+            copy.copy_from_slice(&gift);
+            return Ok(copy);
+        }
+        Ok(gift)
     }
 
     /// A region is on the socket before any record names it.

@@ -16,7 +16,7 @@ use self::inbox::Inbox;
 use crate::barrier;
 use crate::cells::Cells;
 use crate::chunks::{Chunk, Chunks};
-use crate::gifts::{Loans, Releases};
+use crate::gifts::{Departed, Lending, Loans, Releases};
 use crate::handshake::Link;
 use crate::layout::MAX_PAYLOAD;
 use crate::peek::{Offerer, Taker};
@@ -38,8 +38,8 @@ pub(crate) struct Commons {
     pub(crate) chunks: Chunks,
     pub(crate) shown: Shown,
     pub(crate) spare: Spare,
-    /// How many more bytes may be lent.
-    pub(crate) lendable: usize,
+    pub(crate) lending: Lending,
+    pub(crate) departed: Departed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -215,7 +215,8 @@ impl Channel {
         sink.closed(self.inbox.peer, self.cause.take());
     }
 
-    pub(crate) fn into_remains(self) -> Remains {
+    pub(crate) fn into_remains(self, departed: &mut Departed) -> Remains {
+        departed.add(Arc::downgrade(&self.inbox.tenancy));
         let chunks = self.chunks.into_iter().map(|(_, chunk)| chunk).collect();
         Remains { listener: self.inbox.listener, loans: self.inbox.loans, chunks }
     }

@@ -94,7 +94,7 @@ impl Channel {
             return Ok(());
         }
         let place = gift.place().filter(|place| {
-            len <= commons.lendable
+            commons.lending.has_room_for(&gift)
                 && commons.shown.show(
                     place.region,
                     Contents::Buffers,
@@ -109,8 +109,8 @@ impl Channel {
             self.await_room();
             return Err(Refused::NoRoom(gift));
         }
-        commons.lendable -= len;
-        let deed = Deed { token: self.inbox.loans.lend(gift), region, offset, len };
+        let token = self.inbox.loans.lend(gift, &mut commons.lending);
+        let deed = Deed { token, region, offset, len };
         self.push(kind::GIFT, header, bytemuck::bytes_of(&deed));
         Ok(())
     }

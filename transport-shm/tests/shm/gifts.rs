@@ -89,7 +89,7 @@ fn the_heap_and_another_ranks_memory_must_be_copied() {
 #[test]
 fn gifts_past_the_limit_are_copied_until_loans_end_in_any_way() {
     let pool = Pool::default();
-    let mut a = Rank { shm: Shm::with_lending_limit(1000).unwrap(), ..Rank::new() };
+    let mut a = Rank { shm: Shm::with_lending_limit(1024).unwrap(), ..Rank::new() };
     let (mut b, mut c) = (Rank::new(), Rank::new());
     a.link(PEER, &mut b);
     a.link(PeerId(1), &mut c);
@@ -169,7 +169,9 @@ fn a_rank_can_give_to_itself() {
 
 #[test]
 fn a_retired_region_is_unmapped_on_both_sides() {
-    let (pool, (mut a, mut b)) = (Pool::default(), Rank::pair());
+    let (pool, mut b) = (Pool::default(), Rank::new());
+    let mut a = Rank { shm: Shm::with_lending_limit(usize::MAX).unwrap(), ..Rank::new() };
+    a.link(PEER, &mut b);
     // Too large for the pool to keep while idle.
     let mut span = pool.alloc(257 << 20).unwrap();
     span.set_len(8);

@@ -3,6 +3,7 @@
 mod conformance;
 mod gifts;
 mod handshake;
+mod holdings;
 mod processes;
 mod rank;
 mod traffic;

@@ -1,5 +1,6 @@
 //! Ranks under what the system can do to a process: forks, limits, sandboxes and valgrind.
 
+mod clients;
 mod costly;
 mod forks;
 #[expect(dead_code, reason = "it serves other tests too")]
