@@ -114,3 +114,22 @@ fn a_region_stays_mapped_only_if_it_cannot_be_deregistered() {
         }
     });
 }
+
+#[test]
+fn free_pages_stay_while_the_device_may_still_have_them() {
+    timed(|| {
+        let cases = [(false, &[][..], true), (true, &[], false), (true, &["ibv_dereg_mr"], true)];
+        for (is_dropped, failing, has_pages) in cases {
+            let ((_, mut near, _far), pool) = (pair(Spec::ROCE, failing), Pool::default());
+            // More than a pool leaves idle.
+            let exposed = pooled(&pool, 33 << 20);
+            let region = exposed.place().unwrap().region.clone();
+            assert!(near.transport.expose(PEER, &exposed).is_some());
+            let _near = (!is_dropped).then_some(near);
+            drop(exposed);
+            let mut first = [0];
+            rustix::io::pread(region.descriptor().unwrap(), &mut first, 0).unwrap();
+            assert_eq!(first != [0], has_pages, "{is_dropped} {failing:?}");
+        }
+    });
+}
