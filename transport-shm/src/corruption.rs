@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
+    Bulk, Frames, Header, Limits, PeerId, ReadId, RemoteAccess, Sink, StreamId, Urgency,
 };
 use pinwire_memory::{Pool, Span, Words};
 

@@ -1,10 +1,10 @@
 //! A rank's channels, and which of them a poll looks at.
 
-use std::mem;
+use std::{hint, mem};
 
 use pinwire_engine::transport::PeerId;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, LINGER};
 use crate::signal::{self, Door, KNOCKERS};
 
 /// A channel is either watched, or parked with a request for a knock that has not been answered.
@@ -68,6 +68,20 @@ impl Roster {
         self.turn = if self.turn + 1 < self.watched.len() { self.turn + 1 } else { 0 };
         let peer = *self.watched.get(self.turn)?;
         Some((peer, self.get(peer)?))
+    }
+
+    /// The first watched channel in turn that may have work. With `linger`, few channels are each
+    /// looked at several times.
+    #[inline]
+    pub(crate) fn next_with_work(&mut self, linger: bool) -> Option<PeerId> {
+        for _ in 0..self.watched().max(if linger { LINGER } else { 0 }) {
+            match self.next_turn()? {
+                (peer, channel) if channel.may_have_work() => return Some(peer),
+                _ if linger => hint::spin_loop(),
+                _ => {}
+            }
+        }
+        None
     }
 
     /// Must follow anything that gives a channel work, or makes it wait for room.

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pinwire_engine::transport::{
-    Header, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
+    Bulk, Frames, Header, PeerId, ReadId, Refused, RemoteAccess, RemoteKey, Sink, StreamId, Urgency,
 };
 use pinwire_memory::{Payload, Region, RegionId, Span, Words};
 
@@ -76,7 +76,7 @@ impl Shm {
         })
     }
 
-    /// What to sleep on after [`Transport::arm`]. It never changes.
+    /// What to sleep on after [`Frames::arm`]. It never changes.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.commons.waker.descriptor()
     }
@@ -138,7 +138,7 @@ impl Shm {
     }
 }
 
-impl Transport for Shm {
+impl Frames for Shm {
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
         let Some(channel) = self.roster.open(peer) else { return false };
@@ -193,11 +193,17 @@ impl Transport for Shm {
     #[inline(always)]
     fn take_frame(
         &mut self,
-        peer: PeerId,
+        from: Option<PeerId>,
         linger: bool,
-        take: impl FnOnce(&Header, &[u8]) -> bool,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
     ) -> bool {
-        self.roster.get(peer).is_some_and(|channel| channel.take_frame(linger, take))
+        let Some(peer) = from.or_else(|| self.roster.next_with_work(linger)) else { return false };
+        let Some(channel) = self.roster.get(peer) else { return false };
+        channel.take_frame(
+            linger && from.is_some(),
+            #[inline(always)]
+            |header, payload| take(peer, header, payload),
+        )
     }
 
     fn check(&mut self, _: &mut impl Sink) {
@@ -250,7 +256,9 @@ impl Transport for Shm {
             self.schedule(peer);
         }
     }
+}
 
+impl Bulk for Shm {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         let (place, channel) = (payload.place()?, self.roster.open(peer)?);
         let key = [place.region.id().0, place.offset as u64, payload.len() as u64];
@@ -282,7 +290,9 @@ impl Transport for Shm {
         }
         result
     }
+}
 
+impl RemoteAccess for Shm {
     fn share_window(&mut self, peer: PeerId, words: &Words) {
         if let Some(channel) = self.roster.open(peer) {
             self.commons.shown.show(words.region(), Contents::Window, peer, channel.speaker());

@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use pinwire_engine::transport::{Header, PeerId, Sink, StreamId, Transport, Urgency};
+use pinwire_engine::transport::{
+    Bulk, Frames, Header, PeerId, RemoteAccess, Sink, StreamId, Urgency,
+};
 use rustix::event::epoll::{self, CreateFlags, EventFlags};
 use rustix::event::{self, PollFd, PollFlags, Timespec};
 
@@ -51,7 +53,7 @@ impl Tcp {
         })
     }
 
-    /// What to sleep on after [`Transport::arm`]. It never changes.
+    /// What to sleep on after [`Frames::arm`]. It never changes.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
@@ -174,7 +176,7 @@ impl Tcp {
     }
 }
 
-impl Transport for Tcp {
+impl Frames for Tcp {
     #[inline]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
         let polls = self.polls;
@@ -245,3 +247,7 @@ impl Transport for Tcp {
         self.update(peer, |link| link.abort(None));
     }
 }
+
+impl Bulk for Tcp {}
+
+impl RemoteAccess for Tcp {}

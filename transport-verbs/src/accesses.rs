@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::{io, ptr, slice};
 
-use pinwire_engine::remote::{Access, Atomic, Verb, piece_len};
+use pinwire_engine::transport::{Access, Atomic, Verb, piece_len};
 use pinwire_memory::Payload;
 
 use crate::device::{QueuePair, Segment, Work};

@@ -219,27 +219,6 @@ impl Outbox {
         self.terms.max_read as usize
     }
 
-    /// Reads up to a chunk into one that is freed when the request ends, unless another request would
-    /// end first. Returns its number and the chunk.
-    #[inline(always)]
-    pub(crate) fn read_to_chunk(
-        &mut self,
-        qp: &impl QueuePair,
-        chunks: &mut Chunks,
-        (address, key): (u64, u32),
-        len: usize,
-    ) -> Option<io::Result<(u64, u32)>> {
-        let is_quiet = self.signalled <= self.completed && self.free_slots() > 1;
-        if !is_quiet || !(1..=self.max_read().min(PAYLOAD)).contains(&len) {
-            return None;
-        }
-        let held = (self.posted, chunks.take(0)?);
-        self.chunks.push_back(held);
-        let work = Work::Read { into: &chunks.slots.segment(held.1, len), address, key };
-        // SAFETY: the chunk stays out of the pool until its request has ended.
-        Some(unsafe { self.post(qp, true, work) }.map(|()| held))
-    }
-
     /// Queues a read, whose destination is registered and at least as long as it.
     pub(crate) fn queue_read(&mut self, read: Read) {
         self.waiting.push_back(read);

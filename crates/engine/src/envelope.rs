@@ -4,11 +4,20 @@ use std::hash::{Hash, Hasher};
 
 use pinwire_memory::{Fingerprint, TypeInfo};
 
-use crate::PeerId;
+use crate::transport::PeerId;
 
-/// Keeps one group's traffic apart from every other's.
+/// Keeps one group's traffic apart from every other's. A group has an even context for its messages,
+/// and the next for its collectives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Context(pub u64);
+
+impl Context {
+    /// The even context of the same group.
+    #[inline]
+    pub(crate) fn group(self) -> Self {
+        Self(self.0 & !1)
+    }
+}
 
 /// The program's label for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,17 +97,6 @@ impl Hash for Filter {
     }
 }
 
-/// What a request waits for.
-#[derive(Clone, Copy, Debug)]
-pub enum Errand {
-    /// A send of this many bytes.
-    Send(Address, usize),
-    /// A receive.
-    Receive(Filter),
-    /// An access to this peer's window.
-    Access(PeerId),
-}
-
 impl Filter {
     /// How many combinations of wildcards there are.
     pub(crate) const SHAPES: usize = 4;
@@ -123,5 +121,24 @@ impl Filter {
         self.context == envelope.context
             && self.source.is_none_or(|wanted| wanted == source)
             && self.tag.is_none_or(|wanted| wanted == envelope.tag)
+    }
+}
+
+/// Says that a context's messages are unwanted from one tag on, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revocation {
+    /// Whose tags count up, and wrap.
+    pub context: Context,
+    /// The first tag that is revoked.
+    pub first: Tag,
+    /// The rank at fault.
+    pub culprit: PeerId,
+    /// What it did. The engine carries this unread.
+    pub reason: u32,
+}
+
+impl Revocation {
+    pub(crate) fn covers(&self, context: Context, tag: Tag) -> bool {
+        context == self.context && tag.0.wrapping_sub(self.first.0).cast_signed() >= 0
     }
 }

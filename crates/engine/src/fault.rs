@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use pinwire_memory::TypeInfo;
 
-use crate::{Arrived, PeerId, Revocation};
+use crate::envelope::{Arrived, Revocation};
+use crate::transport::PeerId;
 
 /// How a peer went away.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub enum Fault {
     AllGone,
     /// A member has begun to shrink the group.
     Shrinking,
-    /// The sender took back a message that was claimed.
+    /// The sender took back the message that the receive had, which can have no other in its place.
     Withdrawn(PeerId),
     /// Some rank gave up the conversation that the receive belongs to.
     Revoked(Revocation),
@@ -64,3 +65,6 @@ impl Fault {
         matches!(self, Self::Cancelled | Self::Shrinking)
     }
 }
+
+/// What a peer did that no sound one would, after which it cannot be talked to.
+pub(crate) type Violation = &'static str;

@@ -115,6 +115,6 @@ fn lie(liar: &mut Engine<Tcp>, context: Context, bytes: &[u8]) {
         };
         let to = Address { peer: VICTIM, context, tag: Tag(0), element };
         let send = liar.start_send(to, Payload::Owned(message.into()), SendMode::default());
-        liar.abandon_send(send);
+        liar.abandon(pinwire_engine::Op::Send(send));
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::thread;
 
-use pinwire_engine::transport::{StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Frames, StreamId, Urgency};
 use pinwire_sim::{Chooser, Fabric, Profile};
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;

@@ -1,9 +1,9 @@
 //! An engine with requests of every kind outstanding, for a liar to answer.
 
-use pinwire_engine::remote::{AccessId, Atomic, Path, Site, Verb};
-use pinwire_engine::transport::Transport;
+use pinwire_engine::transport::{AccessId, Atomic, Transport, Verb};
 use pinwire_engine::{
-    Address, Config, Context, Engine, Filter, PeerId, ReceiveId, SendId, SendMode, Tag, Target,
+    Address, Config, Context, Engine, Filter, Path, PeerId, ReceiveId, SendId, SendMode, Site, Tag,
+    Target,
 };
 use pinwire_memory::{Payload, Plain, Pool, RegionId, Span, Words};
 
@@ -24,7 +24,14 @@ pub(crate) fn engine<T: Transport>(transport: T, me: PeerId) -> Engine<T> {
     let pool = Pool::global().clone();
     Engine::new(
         transport,
-        Config { me, budget: BUDGET, expected_peers: 2, receive_limit: BUDGET, pool },
+        Config {
+            me,
+            budget: BUDGET,
+            expected_peers: 2,
+            receive_limit: BUDGET,
+            pool,
+            turn: Config::TURN,
+        },
     )
 }
 

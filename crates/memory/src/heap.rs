@@ -48,19 +48,25 @@ impl Span {
     }
 
     /// The whole elements of this span. Copies unless the span is an allocation that suits `T`.
-    pub fn into_vec<T: Plain>(mut self) -> Vec<T> {
-        let len = self.len() / T::INFO.size;
+    #[inline(always)]
+    pub fn into_vec<T: Plain>(self) -> Vec<T> {
         if let Keeper::Heap(Allocation { start, layout, .. }) = self.keeper
             && start.as_ptr().cast_const() == self.as_ptr()
             && layout.align() == align_of::<T>()
             && layout.size().is_multiple_of(size_of::<T>())
         {
-            mem::forget(mem::take(&mut self));
-            let capacity = layout.size() / size_of::<T>();
+            let (len, capacity) = (self.len() / T::INFO.size, layout.size() / size_of::<T>());
+            mem::forget(self);
             // SAFETY: the allocation has the layout of `capacity` elements and no other owner. Its
             // first `len` elements are initialised, and any bytes are a valid `T`.
             return unsafe { Vec::from_raw_parts(start.cast().as_ptr(), len, capacity) };
         }
+        self.copy_to_vec()
+    }
+
+    #[inline(never)]
+    fn copy_to_vec<T: Plain>(self) -> Vec<T> {
+        let len = self.len() / T::INFO.size;
         // SAFETY: any bytes are a valid `T`.
         let mut copy = vec![unsafe { mem::zeroed::<T>() }; len];
         bytes_of_mut(&mut copy).copy_from_slice(&self[..len * size_of::<T>()]);

@@ -6,8 +6,7 @@ use pinwire_engine::{Arrived, MessageId, Received, Target};
 use pinwire_memory::{Span, bytes_of_mut, lend_mut};
 use serde::de::DeserializeOwned;
 
-use crate::explain;
-use crate::request::{self, FinishReceive};
+use crate::request::{self, Finish, PendingOp};
 use crate::value::VALUE;
 use crate::{Buf, BufferMut, Error, ErrorKind, Group, Plain, Request, Result, Status};
 
@@ -27,7 +26,7 @@ use crate::{Buf, BufferMut, Error, ErrorKind, Group, Plain, Request, Result, Sta
 /// ```
 ///
 /// After a failure of a blocking receive the claim still stands. The `start_` forms use it up, and
-/// discard a message that they cannot receive.
+/// put back a message that they cannot receive.
 pub struct Claim {
     group: Group,
     /// Absent once it has been received.
@@ -54,7 +53,7 @@ impl Claim {
 
     /// Drops the message, without fetching any more of it. Its sender sees it as received.
     pub fn discard(mut self) {
-        if let Some(message) = self.message.take() {
+        if let Some(message) = self.message.take().filter(|_| !self.group.is_inherited()) {
             self.group.driver().with(|engine| engine.discard(message));
         }
     }
@@ -78,7 +77,7 @@ impl Claim {
 
     /// See [`Receiver::recv_value`](crate::Receiver::recv_value).
     pub fn recv_value<T: DeserializeOwned>(&mut self) -> Result<(T, Status)> {
-        let span = self.start(Target::Heap(VALUE), Span::default(), request::undecoded).wait()?;
+        let (_, span) = self.start(Target::Heap(VALUE), Span::default(), request::exact).wait()?;
         let value = self.group.decode_message(&self.arrived, &span).inspect_err(|_| {
             let arrived = self.arrived;
             self.message = Some(self.group.driver().with(|engine| engine.restore(arrived, span)));
@@ -87,45 +86,35 @@ impl Claim {
     }
 
     /// See [`Receiver::start_recv_into`](crate::Receiver::start_recv_into).
-    pub fn start_recv_into<B: BufferMut>(self, buffer: B) -> Request<(B, Status)> {
-        self.start_or_discard(Target::Given(B::Element::INFO), buffer.into_span(), request::filled)
+    pub fn start_recv_into<B: BufferMut>(mut self, buffer: B) -> Request<(B, Status)> {
+        self.start(Target::Given(B::Element::INFO), buffer.into_span(), request::filled)
     }
 
     /// See [`Receiver::start_recv_vec`](crate::Receiver::start_recv_vec).
-    pub fn start_recv_vec<T: Plain>(self) -> Request<(Vec<T>, Status)> {
-        self.start_or_discard(Target::Heap(T::INFO), Span::default(), request::allocated)
+    pub fn start_recv_vec<T: Plain>(mut self) -> Request<(Vec<T>, Status)> {
+        self.start(Target::Heap(T::INFO), Span::default(), request::allocated)
     }
 
     /// See [`Receiver::start_take`](crate::Receiver::start_take).
-    pub fn start_take<T: Plain>(self) -> Request<(Buf<T>, Status)> {
-        self.start_or_discard(request::pool_target::<T>(), Span::default(), request::allocated)
+    pub fn start_take<T: Plain>(mut self) -> Request<(Buf<T>, Status)> {
+        self.start(request::pool_target::<T>(), Span::default(), request::allocated)
     }
 
     /// See [`Receiver::start_recv_value`](crate::Receiver::start_recv_value).
-    pub fn start_recv_value<T: DeserializeOwned>(self) -> Request<(T, Status)> {
-        self.start_or_discard(Target::Heap(VALUE), Span::default(), request::undecoded)
-            .decoding_or_discarding()
+    pub fn start_recv_value<T: DeserializeOwned>(mut self) -> Request<(T, Status)> {
+        self.start(Target::Heap(VALUE), Span::default(), request::exact).decoding()
     }
 
-    pub(crate) fn finish(group: &Group, received: Received) -> Result<Self> {
-        let message = received.claim;
-        let arrived = request::arrival(group, received)?;
+    pub(crate) fn finish(op: &mut PendingOp) -> Result<Self> {
+        let Received { result, claim: message, .. } = op.received()?;
+        let (arrived, group) = (result.map_err(|fault| op.explain(*fault))?, op.group());
         Ok(Self { group: group.clone(), message, arrived, status: group.probed(&arrived) })
     }
 
-    fn start_or_discard<R>(
-        mut self,
-        target: Target,
-        span: Span,
-        finish: FinishReceive<R>,
-    ) -> Request<R> {
-        let request = self.start(target, span, finish);
-        let is_refused = self.message.is_some();
-        self.discard();
-        if is_refused { request.map_failure(explain::discarded) } else { request }
-    }
-
-    fn start<R>(&mut self, target: Target, span: Span, finish: FinishReceive<R>) -> Request<R> {
+    fn start<R>(&mut self, target: Target, span: Span, finish: Finish<R>) -> Request<R> {
+        if let Err(error) = self.group.check_origin() {
+            return Request::failed(error);
+        }
         let Some(message) = self.message else {
             let text = "the claimed message was received already";
             return Request::failed(Error::new(ErrorKind::BadArgument, text));

@@ -25,6 +25,7 @@ pub struct Counters {
 impl Group {
     /// The traffic with `rank` so far. This makes no connection.
     pub fn counters(&self, rank: usize) -> Result<Counters> {
+        self.check_origin()?;
         let peer = self.peer(rank)?;
         let totals = self.driver().with(|engine| engine.counters(peer));
         Ok(Counters {

@@ -96,16 +96,6 @@ impl Error {
         self
     }
 
-    pub(crate) fn reworded(mut self, text: String) -> Self {
-        self.0.text = text;
-        self
-    }
-
-    pub(crate) fn with_buffer_of(mut self, other: Self) -> Self {
-        self.0.buffer = other.0.buffer;
-        self
-    }
-
     pub(crate) fn holding(mut self, buffer: impl Any + Send + Sync) -> Self {
         self.0.buffer = Some(Box::new(buffer));
         self

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pinwire_engine::transport::Urgency;
 use pinwire_memory::{Payload, bytes_of, lend};
 
 use crate::request::give_nothing;
@@ -67,16 +68,17 @@ impl<'a, K> Exchange<'a, K> {
             return receive();
         };
         let bytes = bytes_of(outgoing);
-        if group.driver().send_direct(&sending.to, bytes) {
+        if group.driver().send_now(&sending.to, bytes, Urgency::Now).is_some() {
             return receive();
         }
         lend(bytes, |lent| {
-            let mut send = Request::send(group, &sending, Payload::Lent(lent), give_nothing());
+            let mut send =
+                Request::queue_send(group, &sending, Payload::Lent(lent), give_nothing());
             // A send that cannot be made is the better error, and the receive might never end.
-            if send.has_failed() {
+            if send.poll_failure() == Some(true) {
                 return send.wait().map(|()| None);
             }
-            let status = receive().inspect_err(|_| send.heed_deadline())?;
+            let status = receive().inspect_err(|_| _ = send.has_ended(true))?;
             send.wait().map(|()| status)
         })
     }

@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use pinwire_engine::{
-    Address, Arrived, Departure, Errand, Fault, Filter, Obstacle, PeerId, Policy, SentType,
+    Address, Arrived, Departure, Errand, Fault, Filter, Obstacle, PeerId, SentType,
 };
+use pinwire_runtime::Policy;
 
 use crate::value::VALUE;
 use crate::{Error, ErrorKind, Group};
@@ -85,9 +86,11 @@ pub(crate) fn explain(me: usize, rank_of: impl Fn(PeerId) -> usize, fault: Fault
             ErrorKind::Revoked,
             format_args!("rank {me}'s group is revoked, as a rank has called shrink; call it too"),
         ),
-        Fault::Withdrawn(peer) => {
-            concerning(ErrorKind::Cancelled, peer, &"which cancelled the message that was claimed")
-        }
+        Fault::Withdrawn(peer) => concerning(
+            ErrorKind::Cancelled,
+            peer,
+            &"which cancelled the message that this receive had",
+        ),
         Fault::Revoked(revocation) => crate::collective::explain(me, rank_of, &revocation),
         Fault::Cancelled => {
             Error::new(ErrorKind::Cancelled, format_args!("rank {me} cancelled the request"))
@@ -119,13 +122,6 @@ fn contents(arrived: &Arrived, sent: &SentType) -> String {
         true => sent.name.to_string(),
         false => format!("{} × {}", arrived.envelope.len / sent.size, sent.name),
     }
-}
-
-/// Corrects the error of a receive whose message did not stay after all.
-#[cold]
-pub(crate) fn discarded(error: Error) -> Error {
-    let text = error.to_string().replace(STAYS, "The message was discarded");
-    error.reworded(text)
 }
 
 fn short_name(path: &str) -> &str {

@@ -1,14 +1,17 @@
 //! A set of ranks, and the way into everything that they do together.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use pinwire_engine::{Context, Departure, Driver, Fault, Patience, PeerId, Step};
+use pinwire_engine::{Context, Departure, Fault, PeerId};
 use pinwire_memory::RawBuf;
+use pinwire_os::fork::Origin;
+use pinwire_runtime::{Driver, Patience, Step};
 
 use crate::collective::Circle;
-use crate::startup::{Endpoint, Fabric};
+use crate::startup::{Endpoint, Fabric, GroupContext};
 use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
 /// Some ranks, numbered from zero, whose messages never match another group's.
@@ -24,7 +27,12 @@ use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 pub struct Group(Arc<Membership>);
 
 struct Membership {
+    /// Dropped first, while the engine still runs.
+    hold: Arc<GroupContext>,
     endpoint: Arc<Endpoint>,
+    /// Copies of the endpoint's, which every call needs.
+    driver: Driver<Fabric>,
+    origin: Origin,
     context: Context,
     rank: usize,
     members: Arc<[PeerId]>,
@@ -33,6 +41,9 @@ struct Membership {
     circle: Arc<Circle>,
     /// Set by the shrink that made it.
     shrunk_after: OnceLock<u64>,
+    has_shrunk: AtomicBool,
+    /// Whether [`Group::close`] is what drops it.
+    is_closing: bool,
 }
 
 impl Group {
@@ -95,29 +106,33 @@ impl Group {
     /// and reports one that was not delivered.
     pub fn close(self) -> Result<()> {
         let endpoint = self.0.endpoint.clone();
-        if let Some(last) = Arc::into_inner(self.0).filter(|_| !endpoint.origin.is_elsewhere()) {
-            endpoint.close_group(last.context);
+        if let Some(mut last) = Arc::into_inner(self.0) {
+            last.is_closing = true;
         }
         Arc::into_inner(endpoint).map_or(Ok(()), |endpoint| endpoint.close())
     }
 
     pub(crate) fn world(endpoint: Arc<Endpoint>, rank: usize, size: usize) -> Self {
-        Self::new(endpoint, Context(0), rank, (0..).take(size).map(PeerId).collect())
+        let context = GroupContext::expect(&endpoint, Context(0));
+        Self::new(endpoint, context, rank, (0..).take(size).map(PeerId).collect())
     }
 
-    /// `context` is even: the next one is for the group's collectives.
     pub(crate) fn new(
         endpoint: Arc<Endpoint>,
-        context: Context,
+        hold: GroupContext,
         rank: usize,
         members: Arc<[PeerId]>,
     ) -> Self {
+        let context = hold.context();
         endpoint.driver.with(|engine| engine.open_group(context, members.clone()));
         let numbered = members.iter().copied().zip(0..);
         let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
         let host_of = |peer| endpoint.host_of(peer);
         let circle = Arc::new(Circle::new(Context(context.0 + 1), rank, members.clone(), host_of));
         Self(Arc::new(Membership {
+            hold: Arc::new(hold),
+            driver: endpoint.driver.clone(),
+            origin: endpoint.origin,
             endpoint,
             context,
             rank,
@@ -125,6 +140,8 @@ impl Group {
             renumbered,
             circle,
             shrunk_after: OnceLock::new(),
+            has_shrunk: AtomicBool::new(false),
+            is_closing: false,
         }))
     }
 
@@ -135,13 +152,13 @@ impl Group {
 
     #[inline]
     pub(crate) fn driver(&self) -> &Driver<Fabric> {
-        &self.0.endpoint.driver
+        &self.0.driver
     }
 
     /// Whether this is a forked child, whose destructors must leave the engine alone.
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {
-        self.0.endpoint.origin.is_elsewhere()
+        self.0.origin.is_elsewhere()
     }
 
     /// Refuses a forked child, which would otherwise speak for its parent.
@@ -153,6 +170,14 @@ impl Group {
     #[inline]
     pub(crate) fn circle(&self) -> &Arc<Circle> {
         &self.0.circle
+    }
+
+    pub(crate) fn hold(&self) -> &Arc<GroupContext> {
+        &self.0.hold
+    }
+
+    pub(crate) fn has_shrunk(&self) -> &AtomicBool {
+        &self.0.has_shrunk
     }
 
     pub(crate) fn shrunk_after(&self) -> &OnceLock<u64> {
@@ -206,7 +231,7 @@ impl Group {
     }
 
     #[cold]
-    fn inherited(&self) -> Error {
+    pub(crate) fn inherited(&self) -> Error {
         let me = self.rank();
         let text = format_args!(
             "a forked child of rank {me} cannot use a group, request or window that it inherited; \
@@ -226,8 +251,8 @@ impl Group {
 impl Drop for Membership {
     fn drop(&mut self) {
         self.endpoint.leak_if_inherited();
-        if !self.endpoint.origin.is_elsewhere() {
-            self.endpoint.drop_group(self.context, &self.members);
+        if !self.is_closing && !self.endpoint.origin.is_elsewhere() {
+            self.hold.await_verdict_if_it_matters(&self.endpoint, &self.members);
         }
     }
 }

@@ -3,13 +3,16 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use pinwire_engine::{Arrived, Direct, Filter, Patience, Step, Tag, Target};
+use pinwire_engine::{Arrived, Filter, Tag, Target};
 use pinwire_memory::{Span, TypeInfo, bytes_of_mut, lend_mut};
 use serde::de::DeserializeOwned;
 
-use crate::request::{self, FinishReceive};
+use crate::request::{self, Finish};
 use crate::value::VALUE;
 use crate::{Buf, BufferMut, Carries, Claim, Group, Plain, Request, Result, Source, TagFilter};
+
+/// A serde value of up to this many bytes can be received on the stack.
+const SHORT_VALUE: usize = 256;
 
 /// Describes a message that was received or probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,49 +57,21 @@ impl Group {
         into: &mut [u8],
         timeout: Option<Duration>,
     ) -> Result<Arrived> {
-        match self.driver().receive_ready(filter, element, into) {
+        match self.driver().receive_now(filter, element, into) {
             Some(arrived) => Ok(arrived),
-            None => self.await_bytes(filter, element, into, timeout),
+            None => self.receive_on_loan(filter, element, into, timeout),
         }
     }
 
     #[inline(never)]
-    fn await_bytes(
+    fn receive_on_loan(
         &self,
         filter: &Filter,
         element: &'static TypeInfo,
         into: &mut [u8],
         timeout: Option<Duration>,
     ) -> Result<Arrived> {
-        let mut patience = Patience::new(timeout);
-        let direct = self.driver().wait_briefly(&mut patience, |engine| {
-            if engine.expects_bulk(filter, into.len()) {
-                return Step::Ready(None);
-            }
-            match engine.receive_direct(filter, element, into) {
-                Direct::Received(arrived) => Step::Ready(Some(arrived)),
-                Direct::NeedsRequest => Step::Ready(None),
-                Direct::Nothing(moved) => Step::Pending(moved),
-            }
-        });
-        match direct.flatten() {
-            Some(arrived) => Ok(arrived),
-            None => self.receive_on_loan(filter, element, into, patience),
-        }
-    }
-
-    fn receive_on_loan(
-        &self,
-        filter: &Filter,
-        element: &'static TypeInfo,
-        into: &mut [u8],
-        patience: Patience,
-    ) -> Result<Arrived> {
-        lend_mut(into, |span| {
-            let target = Target::Given(element);
-            Request::receive(self, *filter, target, span, None, request::arrival)
-                .wait_with(patience)
-        })
+        lend_mut(into, |loan| self.receive_into((*filter, element, loan), timeout))
     }
 
     #[inline]
@@ -115,7 +90,8 @@ impl<'a, K> Receiver<'a, K> {
     }
 
     /// Gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if no message has matched in
-    /// this time. A receive that has matched runs to its end.
+    /// this time. A receive that has matched goes on while its bytes keep coming. If they stop, it
+    /// times out and the message stays.
     #[inline]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
@@ -135,15 +111,18 @@ impl<'a, K> Receiver<'a, K> {
     /// As [`recv_into`](Self::recv_into), but returns `None` at once unless the whole message is here.
     ///
     /// A miss allocates nothing once the rank is connected, except that finding a large message
-    /// starts to fetch it for a later call.
+    /// starts to fetch it for a later call. That does not end a synchronous send.
     #[inline]
     pub fn try_recv_into<T: Plain>(self, buffer: &mut [T]) -> Result<Option<Status>>
     where
         K: Carries<T>,
     {
-        let (group, filter, into) = (self.group, self.filter()?, bytes_of_mut(buffer));
+        let (group, filter, into) = (self.group, self.own_filter()?, bytes_of_mut(buffer));
         let arrived = group.driver().with(|engine| engine.try_receive(&filter, T::INFO, into));
         let arrived = arrived.map_err(|fault| group.explain(fault))?;
+        if arrived.is_none() {
+            group.driver().give_way();
+        }
         Ok(arrived.map(|arrived| group.status(&arrived, size_of::<T>())))
     }
 
@@ -153,12 +132,12 @@ impl<'a, K> Receiver<'a, K> {
     where
         K: Carries<B::Element>,
     {
-        let filter = match self.filter() {
+        let filter = match self.own_filter() {
             Ok(filter) => filter,
             Err(error) => return Request::failed(error.holding(buffer)),
         };
         let (target, span) = (Target::Given(B::Element::INFO), buffer.into_span());
-        Request::receive(self.group, filter, target, span, self.timeout, request::filled)
+        Request::receive(self.group, (filter, target, span), self.timeout, request::filled)
     }
 
     /// Receives a message of any length up to the receive limit.
@@ -198,7 +177,11 @@ impl<'a, K> Receiver<'a, K> {
     where
         K: Carries<T>,
     {
-        self.start_recv_value().wait()
+        let (group, mut bytes) = (self.group, [0; SHORT_VALUE]);
+        match group.driver().receive_now(&self.filter()?, VALUE, &mut bytes) {
+            Some(arrived) => request::decode_or_put_back(group, arrived, &bytes),
+            None => self.start_recv_value().wait(),
+        }
     }
 
     /// Starts to [`recv_value`](Self::recv_value).
@@ -206,7 +189,7 @@ impl<'a, K> Receiver<'a, K> {
     where
         K: Carries<T>,
     {
-        self.start(Target::Heap(VALUE), request::undecoded).decoding()
+        self.start(Target::Heap(VALUE), request::exact).decoding()
     }
 
     /// Waits for a message and describes it, but leaves it there. Another thread may take it next:
@@ -236,11 +219,17 @@ impl<'a, K> Receiver<'a, K> {
         self.start(Target::Claim, Claim::finish)
     }
 
-    fn start<R>(self, target: Target, finish: FinishReceive<R>) -> Request<R> {
+    fn start<R>(self, target: Target, finish: Finish<R>) -> Request<R> {
         let start = |filter| {
-            Request::receive(self.group, filter, target, Span::default(), self.timeout, finish)
+            Request::receive(self.group, (filter, target, Span::default()), self.timeout, finish)
         };
-        self.filter().map_or_else(Request::failed, start)
+        self.own_filter().map_or_else(Request::failed, start)
+    }
+
+    /// As [`Receiver::filter`], but refuses a forked child, as the short cut does by itself.
+    #[inline]
+    fn own_filter(&self) -> Result<Filter> {
+        self.group.check_origin().and_then(|()| self.filter())
     }
 
     #[inline]

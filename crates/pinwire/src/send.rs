@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, SendMode, Tag};
 use pinwire_memory::{Payload, RawBuf, TypeInfo, bytes_of, lend};
 use serde::Serialize;
@@ -43,12 +44,15 @@ impl Group {
     /// A blocking send of borrowed bytes.
     #[inline]
     pub(crate) fn send_bytes(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
-        let is_sent = !sending.mode.synchronous && self.driver().send_direct(&sending.to, bytes);
+        let is_sent = !sending.mode.synchronous
+            && self.driver().send_now(&sending.to, bytes, Urgency::Now).is_some();
         if is_sent { Ok(()) } else { self.send_on_loan(sending, bytes) }
     }
 
     fn send_on_loan(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
-        lend(bytes, |lent| Request::send(self, sending, Payload::Lent(lent), give_nothing()).wait())
+        lend(bytes, |lent| {
+            Request::queue_send(self, sending, Payload::Lent(lent), give_nothing()).wait()
+        })
     }
 }
 
@@ -61,14 +65,14 @@ impl<'a, K> Sender<'a, K> {
         Sender { group, rank, tag, timeout, synchronous, carries: PhantomData }
     }
 
-    /// Gives up with [`ErrorKind::Timeout`] if the data has not begun to
-    /// leave in this time. The message is then never delivered.
+    /// Gives up with [`ErrorKind::Timeout`] if the data has not begun to leave in this time, or if
+    /// no receive has matched a synchronous send. The message is then never delivered.
     #[inline]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Makes each send end only once a receive has matched it.
+    /// Makes each send end only once a receive has all of its message.
     #[inline]
     pub fn synchronous(self) -> Self {
         Self { synchronous: true, ..self }
@@ -96,8 +100,12 @@ impl<'a, K> Sender<'a, K> {
             let text = "try_send cannot be synchronous, since it never waits; use start_send";
             return Err(Error::new(ErrorKind::BadArgument, text));
         }
+        self.group.check_origin()?;
         let to = self.sending(T::INFO)?.to;
         let sent = self.group.driver().with(|engine| engine.try_send(&to, bytes_of(elements)));
+        if let Ok(false) = sent {
+            self.group.driver().give_way();
+        }
         sent.map_err(|fault| self.group.explain(fault))
     }
 
@@ -141,7 +149,8 @@ impl<'a, K> Sender<'a, K> {
     where
         K: Carries<T>,
     {
-        self.start_send_value(value).wait()
+        let sending = self.sending(VALUE)?;
+        self.group.with_encoded(value, |bytes| self.group.send_bytes(&sending, bytes))
     }
 
     /// Serialises `value` now, and starts to send it.

@@ -1,7 +1,11 @@
 //! Going on after a loss.
 
-use pinwire_engine::{Patience, Plan, Step, Verdict};
+use std::sync::atomic::Ordering;
 
+use pinwire_engine::{Plan, Verdict};
+use pinwire_runtime::{Patience, Step};
+
+use crate::startup::GroupContext;
 use crate::{Error, ErrorKind, Group, Result};
 
 /// # Failures
@@ -34,17 +38,22 @@ impl Group {
     /// # Ok::<(), pinwire::Error>(())
     /// ```
     pub fn shrink(&self) -> Result<Self> {
+        self.check_origin()?;
         let (me, context, completed) = (self.rank(), self.context(), self.completed_collectives());
-        if !self.driver().with(|engine| engine.start_shrink(context, completed)) {
+        // Relaxed: the flag guards no other memory.
+        if self.has_shrunk().swap(true, Ordering::Relaxed) {
             let text = format_args!("rank {me} has shrunk this group before; use the new one");
             return Err(Error::new(ErrorKind::BadArgument, text));
         }
+        // No collective has this number, so no split or duplicate has the same context.
+        let offspring = self.expect_offspring(u64::MAX, 0);
+        self.driver().with(|engine| engine.start_shrink(context, completed));
         match self.await_verdict()? {
             Verdict::Agreed(plan) if plan.missing.contains(&me) => Err(Error::new(
                 ErrorKind::Outnumbered,
                 format_args!("the other ranks lost touch with rank {me}, and go on without it"),
             )),
-            Verdict::Agreed(plan) => Ok(self.survivors(&plan)),
+            Verdict::Agreed(plan) => Ok(self.survivors(offspring, &plan)),
             Verdict::Outnumbered(doubtful) => {
                 let text = format_args!(
                     "rank {me} cannot shrink its group of {}: it has no majority in reach, and ranks \
@@ -87,10 +96,9 @@ impl Group {
         }
     }
 
-    fn survivors(&self, plan: &Plan) -> Self {
+    fn survivors(&self, context: GroupContext, plan: &Plan) -> Self {
         let kept: Vec<_> = (0..self.size()).filter(|rank| !plan.missing.contains(rank)).collect();
-        // No collective has this number, so no split or duplicate has the same context.
-        let group = self.offspring(u64::MAX, 0, &kept);
+        let group = self.offspring(context, &kept);
         group.shrunk_after().get_or_init(|| plan.completed);
         group
     }

@@ -1,6 +1,7 @@
 //! Serde values, which travel in the format of `pinwire_codec`.
 
 use std::any::type_name;
+use std::cell::Cell;
 
 use pinwire_engine::Arrived;
 use pinwire_memory::{Fingerprint, Span, TypeInfo};
@@ -24,9 +25,27 @@ impl Group {
         self.encode_into(value, &mut bytes).map(|()| bytes)
     }
 
+    /// Shows `send` the value's bytes, in a buffer that this thread uses again.
+    #[inline]
+    pub(crate) fn with_encoded<T: Serialize + ?Sized>(
+        &self,
+        value: &T,
+        send: impl FnOnce(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const LONGEST_KEPT: usize = 256 << 10;
+        thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        // A thread that is ending has none, and does without.
+        let mut bytes = SPARE.try_with(Cell::take).unwrap_or_default();
+        let result = self.encode_into(value, &mut bytes).and_then(|()| send(&bytes));
+        if bytes.capacity() <= LONGEST_KEPT {
+            _ = SPARE.try_with(|spare| spare.set(bytes));
+        }
+        result
+    }
+
     /// Replaces the contents of `bytes`, and keeps its allocation.
     #[inline]
-    pub(crate) fn encode_into<T>(&self, value: &T, bytes: &mut Vec<u8>) -> Result<()>
+    fn encode_into<T>(&self, value: &T, bytes: &mut Vec<u8>) -> Result<()>
     where
         T: Serialize + ?Sized,
     {

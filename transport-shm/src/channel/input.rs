@@ -16,7 +16,7 @@ use crate::{barrier, corrupt};
 /// How many records one peer may deliver before the next has its turn.
 const TURN: usize = 64;
 /// How often an awaited ring is looked at before the other peers are: a little over a round trip.
-const LINGER: usize = 32;
+pub(crate) const LINGER: usize = 32;
 
 impl Channel {
     /// Says whether anything happened.

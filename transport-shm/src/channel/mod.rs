@@ -13,6 +13,7 @@ use pinwire_engine::transport::{Limits, PeerId, Sink};
 use pinwire_memory::Limit;
 
 use self::inbox::Inbox;
+pub(crate) use self::input::LINGER;
 use crate::barrier;
 use crate::cells::Cells;
 use crate::chunks::{Chunk, Chunks};

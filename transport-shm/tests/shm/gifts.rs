@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinwire_engine::transport::{PeerId, Refused, Transport};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, Refused};
 use pinwire_memory::{Pool, Span};
 use pinwire_transport_shm::Shm;
 

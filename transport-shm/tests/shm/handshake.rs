@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use pinwire_engine::transport::{PeerId, Transport};
+use pinwire_engine::transport::{Frames, PeerId};
 
 use crate::rank::{PEER, Rank, links, sockets};
 

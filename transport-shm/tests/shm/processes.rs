@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::{self, Command, Stdio};
 use std::{env, fs, thread};
 
-use pinwire_engine::transport::{PeerId, StreamId, Transport};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, StreamId};
 use pinwire_memory::Pool;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 

@@ -5,9 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
-};
+use pinwire_engine::transport::{Frames, Header, Limits, PeerId, ReadId, Sink, StreamId, Urgency};
 use pinwire_memory::{Pool, Span};
 use pinwire_transport_shm::{Handshaker, Link, Shm};
 use rustix::event::{PollFd, PollFlags, poll};

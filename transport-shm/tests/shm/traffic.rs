@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use pinwire_engine::transport::{PeerId, ReadId, StreamId, Transport};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, ReadId, StreamId};
 use pinwire_memory::{Payload, Pool, Span};
 
 use crate::rank::{PEER, Rank, filled, pattern};

@@ -1,6 +1,6 @@
 //! A region is either a window or a pool's, and is never used as the other.
 
-use pinwire_engine::transport::{ReadId, Transport};
+use pinwire_engine::transport::{Bulk, ReadId, RemoteAccess};
 use pinwire_memory::{Payload, Pool, RegionId, Words};
 
 use crate::rank::{PEER, Rank, filled};

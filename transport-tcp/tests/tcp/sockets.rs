@@ -5,9 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
-};
+use pinwire_engine::transport::{Frames, Header, Limits, PeerId, ReadId, Sink, StreamId, Urgency};
 use pinwire_memory::Span;
 use pinwire_sim::conformance::{TIME_LIMIT, is_readable};
 use pinwire_sim::{deadline, for_seeds};

@@ -1,6 +1,6 @@
 //! Stalls, failures and short memory, on the model.
 
-use pinwire_engine::transport::{PeerId, StreamId, Transport};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, StreamId};
 use pinwire_memory::Pool;
 
 use super::model::{AfterHalt, Fabric, Model, Spec};

@@ -4,9 +4,8 @@ use std::io;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pinwire_engine::remote::Access;
 use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, Sink, StreamId, Transport, Urgency,
+    Access, Bulk, Frames, Header, Limits, PeerId, ReadId, Sink, StreamId, Urgency,
 };
 use pinwire_memory::{Payload, Pool, Span};
 use pinwire_sim::conformance::is_readable;

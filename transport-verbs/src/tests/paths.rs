@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use pinwire_engine::transport::{PeerId, Transport};
+use pinwire_engine::transport::{Bulk, PeerId};
 use pinwire_memory::Pool;
 use pinwire_sim::for_seeds;
 

@@ -1,6 +1,6 @@
 //! What this transport promises beyond its trait, on the model and on real devices alike.
 
-use pinwire_engine::transport::{PeerId, ReadId, Sink, Transport};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, ReadId, Sink};
 use pinwire_memory::{Payload, Pool, Span, lend};
 
 use super::node::{Node, PEER, pooled};
@@ -71,10 +71,14 @@ pub(super) fn a_frame_is_taken_in_its_turn_or_left_for_a_poll<D: Device>(
         while far.log.frames.len() <= number as usize {
             far.sleep(PATIENCE);
             let Node { transport, log } = &mut far;
-            assert!(!transport.take_frame(PeerId(1), false, |_, _| true), "it was not its frame");
-            assert!(!transport.take_frame(PEER, false, |_, _| false));
-            let is_taken = transport.take_frame(PEER, false, |header, payload| {
-                log.frame(PEER, header, payload);
+            assert!(
+                !transport.take_frame(Some(PeerId(1)), false, |_, _, _| true),
+                "it was not its frame"
+            );
+            assert!(!transport.take_frame(Some(PEER), false, |_, _, _| false));
+            let from = (number % 2 == 0).then_some(PEER);
+            let is_taken = transport.take_frame(from, false, |source, header, payload| {
+                log.frame(source, header, payload);
                 true
             });
             taken += u64::from(is_taken);

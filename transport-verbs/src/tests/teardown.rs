@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use pinwire_engine::remote::Verb;
-use pinwire_engine::transport::{PeerId, Transport};
+use pinwire_engine::transport::{Frames, PeerId, RemoteAccess, Verb};
 use pinwire_memory::{Payload, Pool, Words};
 
 use super::model::{AfterHalt, Fabric, Model, Spec};

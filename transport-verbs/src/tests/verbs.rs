@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, thread};
 
-use pinwire_engine::transport::{PeerId, ReadId, Transport};
+use pinwire_engine::transport::{Bulk, PeerId, ReadId};
 use pinwire_memory::Pool;
 use rustix::process::{Resource, Rlimit, Uid, getuid, setrlimit};
 

@@ -1,17 +1,13 @@
 //! What this transport promises of windows, on the model and on real devices alike.
 
-use std::mem;
-
-use pinwire_engine::remote::{Access, AccessId, Atomic, Verb, WindowKey};
-use pinwire_engine::transport::{PeerId, Transport};
+use pinwire_engine::transport::{
+    Access, AccessId, Atomic, Bulk, Frames, PeerId, RemoteAccess, Verb, WindowKey,
+};
 use pinwire_memory::{Payload, Pool, Span, Words};
 
-use super::model::{Fabric, Spec};
 use super::node::{Node, PEER, pooled};
-use super::rig::timed;
 use crate::Rdma;
 use crate::device::Device;
-use crate::wire::PAYLOAD;
 
 impl<D: Device> Node<D> {
     pub(super) fn start(
@@ -144,30 +140,4 @@ pub(super) fn a_key_opens_one_window_and_nothing_once_it_is_dropped<D: Device>(
         other.read(0, &mut seen[1]);
         assert!(seen == [[0; 8]; 2] && *message == *pooled(&pool, 40_000), "{case}");
     }
-}
-
-/// Only on the model, since a real device may rightly be too slow every time.
-#[test]
-fn a_brief_get_is_right_or_leaves_everything_for_a_poll() {
-    timed(|| {
-        let open = Fabric::rig(Spec::ROCE).0;
-        let ([mut near, mut owner], words) =
-            (Node::pair(open(), open()), Words::create(9000).unwrap());
-        let (pin, mut into) = (owner.transport.pin_window(&words).unwrap(), [0; 5]);
-        words.write(3, b"brief");
-        near.rally(PEER, &mut owner, 0);
-        for unfit in [0, PAYLOAD + 1] {
-            assert!(!near.transport.get_briefly(PEER, pin.key, 0, &mut vec![0; unfit]));
-        }
-        // More rounds than there are chunks, so that a miss which kept one would show.
-        for number in 1..600 {
-            owner.wait(|node| node.offer(PEER, number, 8));
-            assert!(!near.transport.get_briefly(PEER, pin.key, 3, &mut into) && into == [0; 5]);
-            near.wait(|node| node.log.numbers(PEER).last() == Some(&number));
-            near.wait(|node| node.transport.get_briefly(PEER, pin.key, 3, &mut into));
-            assert_eq!(mem::take(&mut into), *b"brief");
-        }
-        assert!(!near.transport.get_briefly(PEER, pin.key, 1 << 20, &mut into) && into == [0; 5]);
-        assert!(near.ending().is_some_and(|cause| cause.contains("refused an access")));
-    });
 }

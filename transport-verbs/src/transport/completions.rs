@@ -70,8 +70,8 @@ impl<D: Device> Rdma<D> {
     #[inline(always)]
     pub(super) fn take_next_frame(
         &mut self,
-        peer: PeerId,
-        take: impl FnOnce(&Header, &[u8]) -> bool,
+        from: Option<PeerId>,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
     ) -> bool {
         if !self.unannounced.is_empty() || !self.has_completions() {
             return false;
@@ -83,17 +83,19 @@ impl<D: Device> Rdma<D> {
             return false;
         };
         let (Some(link), Some(inbox), Some(srq)) =
-            (self.links.open(peer), &mut self.inbox, &self.resources.srq)
+            (self.links.on_queue(done.queue), &mut self.inbox, &self.resources.srq)
         else {
             return false;
         };
+        let peer = link.peer;
         let is_taken = done.status == Completion::SUCCESS
-            && done.queue == link.pair.qp.number()
+            && from.is_none_or(|from| from == peer)
+            && link.is_open()
             && link.wants_input
             && link.outbox.could_be_owed(credits)
             // SAFETY: the slot has completed, and is recycled only below or by a later poll.
             && unsafe { inbox.message(slot, done.len) }
-                .is_some_and(|(header, payload)| take(header, payload));
+                .is_some_and(|(header, payload)| take(peer, header, payload));
         if !is_taken {
             return false;
         }
@@ -107,20 +109,6 @@ impl<D: Device> Rdma<D> {
             self.fail(peer, cause);
         }
         true
-    }
-
-    /// Takes the next completion if it is the success of this request, which only frees a chunk.
-    #[inline(always)]
-    pub(super) fn take_success(&mut self, peer: PeerId, sequence: u64) -> Option<()> {
-        let (done, link) = (&self.batch.entries[self.batch.next], self.links.open(peer)?);
-        let is_it = done.status == Completion::SUCCESS
-            && done.id == Posted::Send(sequence).id()
-            && done.queue == link.pair.qp.number();
-        is_it.then(|| {
-            self.batch.next += 1;
-            self.counters.send_completions += 1;
-            link.outbox.complete(sequence, &mut self.chunks);
-        })
     }
 
     /// Reports new links, and then whatever reached them before they were attached.

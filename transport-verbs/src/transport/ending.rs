@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
-use pinwire_engine::transport::{Header, Limits, PeerId, ReadId, Sink, StreamId, Transport};
+use pinwire_engine::transport::{Frames, Header, Limits, PeerId, ReadId, Sink, StreamId};
 use pinwire_memory::Span;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown};

@@ -10,9 +10,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use pinwire_engine::remote::{Access, Pinned, WindowKey};
 use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, RemoteKey, Sink, StreamId, Transport, Urgency,
+    Access, Bulk, Frames, Header, Limits, PeerId, Pinned, ReadId, RemoteAccess, RemoteKey, Sink,
+    StreamId, Urgency,
 };
 use pinwire_memory::{Payload, Span, Words};
 
@@ -120,7 +120,7 @@ impl<D: Device> Rdma<D> {
         self.resources.device.description()
     }
 
-    /// What to sleep on after [`Transport::arm`]. It never changes.
+    /// What to sleep on after [`Frames::arm`]. It never changes.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.signals.as_fd()
     }
@@ -171,7 +171,7 @@ impl<D: Device> Rdma<D> {
     }
 }
 
-impl<D: Device> Transport for Rdma<D> {
+impl<D: Device> Frames for Rdma<D> {
     // Every frame is posted at once: a NIC is fastest with single posts.
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
@@ -202,11 +202,11 @@ impl<D: Device> Transport for Rdma<D> {
     #[inline(always)]
     fn take_frame(
         &mut self,
-        peer: PeerId,
+        from: Option<PeerId>,
         _: bool,
-        take: impl FnOnce(&Header, &[u8]) -> bool,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
     ) -> bool {
-        self.take_next_frame(peer, take)
+        self.take_next_frame(from, take)
     }
 
     fn check(&mut self, _: &mut impl Sink) {
@@ -240,7 +240,9 @@ impl<D: Device> Transport for Rdma<D> {
             self.halt(peer, None);
         }
     }
+}
 
+impl<D: Device> Bulk for Rdma<D> {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         self.links.open(peer).filter(|link| link.outbox.can_read())?;
         let keys = self.regions.keys(&self.resources.device, payload.place()?.region)?;
@@ -272,7 +274,9 @@ impl<D: Device> Transport for Rdma<D> {
         }
         Ok(())
     }
+}
 
+impl<D: Device> RemoteAccess for Rdma<D> {
     fn pin_window(&mut self, words: &Words) -> Option<Pinned> {
         self.register_window(words)
     }
@@ -290,10 +294,5 @@ impl<D: Device> Transport for Rdma<D> {
     #[inline(always)]
     fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
         self.start_access(peer, access)
-    }
-
-    #[inline(always)]
-    fn get_briefly(&mut self, peer: PeerId, key: WindowKey, at: usize, into: &mut [u8]) -> bool {
-        self.read_and_await(peer, key, at, into).is_some()
     }
 }

@@ -1,10 +1,9 @@
 //! Windows: their registrations, the loopback link, and the start of each access.
 
+use std::mem;
 use std::os::unix::net::UnixDatagram;
-use std::{mem, slice};
 
-use pinwire_engine::remote::{Access, Pinned, Verb, WindowKey};
-use pinwire_engine::transport::PeerId;
+use pinwire_engine::transport::{Access, PeerId, Pinned, Verb};
 use pinwire_memory::{Payload, Words};
 
 use super::Rdma;
@@ -13,9 +12,6 @@ use crate::device::{self, Device};
 use crate::error::Error;
 use crate::regions;
 use crate::wire::PAYLOAD;
-
-/// Bounds how long a get holds the engine's lock. It has been tried only on soft-RoCE.
-const BRIEF_POLLS: u32 = 1024;
 
 impl<D: Device> Rdma<D> {
     pub(super) fn register_window(&mut self, words: &Words) -> Option<Pinned> {
@@ -65,30 +61,6 @@ impl<D: Device> Rdma<D> {
         link.accesses.queue(access, keys.map(|keys| keys.local));
         self.post_accesses(peer);
         Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn read_and_await(
-        &mut self,
-        peer: PeerId,
-        [base, key]: WindowKey,
-        offset: usize,
-        into: &mut [u8],
-    ) -> Option<()> {
-        let is_next = |link: &&mut Link<D>| self.batch.is_finished() && !link.accesses.is_waiting();
-        let link = self.links.open(peer).filter(is_next)?;
-        let from = (base.wrapping_add(offset as u64), key as u32);
-        let posted =
-            link.outbox.read_to_chunk(&link.pair.qp, &mut self.chunks, from, into.len())?;
-        let (sequence, chunk) = posted.map_err(|cause| self.fail(peer, cause)).ok()?;
-        (0..BRIEF_POLLS).find(|_| self.has_completions())?;
-        self.take_success(peer, sequence)?;
-        // SAFETY: the device has let go of the chunk, which holds this many bytes. It is free again,
-        // but nothing can take it while `self` is borrowed.
-        into.copy_from_slice(unsafe {
-            slice::from_raw_parts(self.chunks.slots.start(chunk), into.len())
-        });
-        Some(())
     }
 
     /// Goes on with the accesses that waited, since slots or chunks may have come free.

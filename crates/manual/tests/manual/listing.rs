@@ -163,7 +163,8 @@ impl Listing {
     fn add_impl(&mut self, item: &syn::ItemImpl) {
         let syn::ItemImpl { attrs, generics, self_ty, items, .. } = item;
         let (owner, bounds) = (words(self_ty), &generics.where_clause);
-        let owner = owner.iter().find(|word| self.types.contains(*word));
+        let is_foreign = owner.first().is_some_and(|word| word == "io");
+        let owner = owner.iter().find(|word| !is_foreign && self.types.contains(*word));
         let Some((_, name, _)) = &item.trait_ else {
             let Some(owner) = owner else { return };
             let head = text(quote!(impl #generics #self_ty #bounds));

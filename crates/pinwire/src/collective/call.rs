@@ -8,8 +8,9 @@ use std::task::{Context, Poll};
 use std::{mem, thread};
 
 use pinwire_engine::transport::{Transport, Urgency};
-use pinwire_engine::{Address, Engine, Fault, Op, Revocation, SendMode, Step, Tag};
+use pinwire_engine::{Address, Engine, Fault, Op, Revocation, SendMode, Tag};
 use pinwire_memory::{Fingerprint, Payload, TypeInfo};
+use pinwire_runtime::Step;
 
 use super::circle::Circle;
 use super::failure::Failure;
@@ -27,9 +28,9 @@ pub(super) trait Comm {
 
     fn with<R>(&self, action: impl FnOnce(&mut Engine<Self::Transport>) -> R) -> R;
 
-    /// See [`Engine::send_direct`].
-    fn send_direct(&self, to: &Address, bytes: &[u8]) -> bool {
-        self.with(|engine| engine.send_direct(to, bytes, Urgency::Now))
+    /// See [`Engine::send_now`].
+    fn send_now(&self, to: &Address, bytes: &[u8]) -> bool {
+        self.with(|engine| engine.send_now(to, bytes, Urgency::Now))
     }
 
     /// Repeats `step` for a short time, if this is a caller that may block.
@@ -142,9 +143,9 @@ impl<'a, C: Comm> Call<'a, C> {
     /// Returns only when the engine holds no loan for the request.
     fn abandon(&self, op: Op) {
         let let_go = |engine: &mut Engine<C::Transport>| match op {
-            Op::Send(id) => engine.finish_send(id).is_some() || engine.abandon_send(id),
-            Op::Receive(id) => engine.abandon_receive(id),
-            Op::Access(id) => engine.abandon_access(id),
+            // Its failure is the collective's, and no concern of a close.
+            Op::Send(id) if engine.finish_send(id).is_some() => true,
+            _ => engine.abandon(op),
         };
         while !self.comm.with(let_go) {
             self.comm.with(Engine::poll);

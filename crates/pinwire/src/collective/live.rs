@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use pinwire_engine::{Address, Alarm, Driver, Engine, Op, Patience, Step};
+use pinwire_engine::transport::Urgency;
+use pinwire_engine::{Address, Engine, Op};
+use pinwire_runtime::{Alarm, Driver, Patience, Step};
 
 use super::call::Comm;
 use super::circle::Circle;
@@ -58,8 +60,8 @@ impl Comm for Live<'_> {
     }
 
     #[inline(always)]
-    fn send_direct(&self, to: &Address, bytes: &[u8]) -> bool {
-        self.driver.send_direct(to, bytes)
+    fn send_now(&self, to: &Address, bytes: &[u8]) -> bool {
+        self.driver.send_now(to, bytes, Urgency::Now).is_some()
     }
 
     #[inline]
@@ -83,14 +85,14 @@ impl Comm for Live<'_> {
                 self.patience.take().unwrap_or_else(|| Patience::new(self.time_left()));
             let report = || report_wait(self.rank, self.driver.policy(), stall());
             let step = |engine: &mut Engine<Fabric>, _| {
-                let moved = engine.has_ended(op) || engine.poll_until(Some(op));
-                if engine.has_ended(op) { Step::Ready(()) } else { Step::Pending(moved) }
+                let has_moved = engine.advance(op);
+                Step::of(engine.has_ended(op).then_some(()), has_moved)
             };
             return Poll::Ready(self.driver.wait(&mut patience, &report, step).is_some());
         }
         // The waker that is replaced must be dropped outside the lock.
         let leave_waker = |engine: &mut Engine<Fabric>| {
-            (!engine.has_ended(op)).then(|| engine.set_waker(op, cx.waker().clone()))
+            (!engine.has_ended(op)).then(|| engine.notices().set_waker(op, cx.waker().clone()))
         };
         match (self.driver.with(leave_waker), self.deadline) {
             (None, _) => return Poll::Ready(true),

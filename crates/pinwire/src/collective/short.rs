@@ -3,7 +3,9 @@
 //! Such a round is over in about the time that a [`Call`](super::call::Call) takes to set up. So its
 //! steps are taken here for as long as each goes through at once, and a `Call` takes any that remain.
 
-use pinwire_engine::{Filter, Patience, Step};
+use pinwire_engine::Filter;
+use pinwire_engine::transport::Urgency;
+use pinwire_runtime::{Patience, Step};
 
 use super::agreement::{DIGEST, DISAGREED, Resumption, merge};
 use super::layout::Move;
@@ -49,7 +51,10 @@ impl Group {
         for &step in moves {
             match step {
                 Move::Post(to)
-                    if self.driver().send_direct(&circle.address(to, number, BYTES), ours) => {}
+                    if self
+                        .driver()
+                        .send_now(&circle.address(to, number, BYTES), ours, Urgency::Now)
+                        .is_some() => {}
                 Move::Append(from) | Move::Prepend(from) | Move::Adopt(from)
                     if self.collect_soon(from, number, theirs) =>
                 {
@@ -72,7 +77,7 @@ impl Group {
     #[inline(always)]
     fn collect_soon(&self, from: usize, number: u64, into: &mut [u8]) -> bool {
         let filter = self.circle().filter(from, number);
-        let len = match self.driver().receive_ready(&filter, BYTES, into) {
+        let len = match self.driver().receive_now(&filter, BYTES, into) {
             Some(arrived) => Some(arrived.envelope.len),
             None => self.await_short(&filter, into),
         };

@@ -13,8 +13,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pinwire_engine::{Driver, Engine, Patience, Step};
+use pinwire_engine::Engine;
 use pinwire_memory::Span;
+use pinwire_runtime::{Driver, Patience, Step};
 
 use super::agreement::Fold;
 use super::blocking::run_to_end;
@@ -120,6 +121,7 @@ pub(crate) struct Running<T> {
     signature: Signature,
     unpack: Option<Unpack>,
     convert: fn(Ending) -> Result<T>,
+    awaited_since: Option<Instant>,
 }
 
 impl<T> Running<T> {
@@ -155,12 +157,25 @@ impl<T> Running<T> {
         has_failed
     }
 
-    /// Says whether it has ended. If not, `waker` is woken when it has.
-    pub(crate) fn test(&mut self, waker: Option<&Waker>) -> bool {
-        if !self.has_ended(None) {
+    /// Says whether it has ended, after one poll if `polls`.
+    pub(crate) fn test(&mut self, polls: bool) -> bool {
+        if polls && !self.has_ended(None) {
             self.group.driver().with(Engine::poll);
         }
-        self.has_ended(waker)
+        self.has_ended(None)
+    }
+
+    /// Polls as a future does, and says whether it has ended. If not, `waker` is woken.
+    pub(crate) fn poll(&mut self, waker: &Waker) -> bool {
+        if self.test(true) {
+            return true;
+        }
+        if self.group.driver().keeps_polling(&mut self.awaited_since) {
+            waker.wake_by_ref();
+            return false;
+        }
+        self.group.driver().leave_to_helper();
+        self.has_ended(Some(waker))
     }
 
     pub(crate) fn wait_at_most(&mut self, timeout: Duration) -> bool {
@@ -178,7 +193,8 @@ impl<T> Running<T> {
         Some((self.convert)(ending.unwrap_or_else(|panic| panic::resume_unwind(panic))))
     }
 
-    fn has_ended(&self, waker: Option<&Waker>) -> bool {
+    /// If not, `waker` is woken when it has.
+    pub(crate) fn has_ended(&self, waker: Option<&Waker>) -> bool {
         self.group.is_inherited()
             || self.task.inspect(|state| {
                 let State::Running(_, awaiter) = state else { return true };
@@ -240,7 +256,14 @@ impl Group {
     ) -> Request<T> {
         let checked = self.check_lengths(&signature, input.len(), data.len());
         let task = self.spawn(signature, checked.err(), input, Work::Fixed(data, fold));
-        Request::running(Running { group: self.clone(), task, signature, unpack: None, convert })
+        Request::running(Running {
+            group: self.clone(),
+            task,
+            signature,
+            unpack: None,
+            convert,
+            awaited_since: None,
+        })
     }
 
     /// Starts a collective of varying lengths. `unpack` runs on the thread that waits for it.
@@ -262,7 +285,7 @@ impl Group {
             value.ok_or_else(|| Error::new(ErrorKind::BadArgument, "the request has no result"))
         };
         let (group, unpack) = (self.clone(), Some(unpack));
-        Request::running(Running { group, task, signature, unpack, convert })
+        Request::running(Running { group, task, signature, unpack, convert, awaited_since: None })
     }
 
     fn spawn(
@@ -274,11 +297,11 @@ impl Group {
     ) -> Arc<Task> {
         let (driver, circle) = (self.driver().clone(), self.circle().clone());
         let (number, counted) = (circle.next_number(), self.endpoint().tasks.count());
-        let limit = self.endpoint().settings.receive_limit;
+        let (context, limit) = (self.hold().clone(), self.endpoint().settings.receive_limit);
         let may_block = Arc::new(AtomicBool::new(false));
         let flag = may_block.clone();
         let body = Box::pin(async move {
-            let _counted = counted;
+            let _held = (counted, context);
             let mut call =
                 Call::new(Live::new(&driver, &circle, &flag), &circle, &signature, number);
             call.refusal = refusal.as_ref();

@@ -3,8 +3,9 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Fault, Op, ReceiveId, SendId, SendMode, Step, Target};
+use pinwire_engine::{Address, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
+use pinwire_runtime::Step;
 
 use super::call::{Call, Comm};
 use super::failure::Failure;
@@ -105,7 +106,7 @@ impl<C: Comm> Call<'_, C> {
     #[inline]
     pub(super) fn post(&mut self, to: usize, bytes: &[u8]) {
         let address = self.address(to, BYTES);
-        if !self.has_failed() && !self.comm.send_direct(&address, bytes) {
+        if !self.has_failed() && !self.comm.send_now(&address, bytes) {
             self.post_copy(to, bytes);
         }
     }
@@ -224,7 +225,9 @@ impl<C: Comm> Call<'_, C> {
         };
         let has_ended = self.settle(Op::Receive(id), receiving.from).await;
         match has_ended.then(|| self.comm.with(|engine| engine.finish_receive(id))).flatten() {
-            Some(received) => (received.span, received.result.map(|arrived| arrived.envelope.len)),
+            Some(Received { span, result, .. }) => {
+                (span, result.map(|arrived| arrived.envelope.len).map_err(|fault| *fault))
+            }
             None => (Span::default(), Err(Fault::Cancelled)),
         }
     }

@@ -2,36 +2,23 @@
 
 use std::convert::identity;
 
-use pinwire_engine::remote::{Atomic, Site, Verb};
-use pinwire_engine::{Op, Patience, Step};
+use pinwire_engine::transport::{Atomic, Verb};
+use pinwire_engine::{Op, Site};
 use pinwire_memory::Payload;
 
-use super::{Finish, FinishSend, Flight, Request, State};
+use super::pending::finish_send;
+use super::{FinishSend, PendingOp, Request, State};
+use crate::startup::Engine;
 use crate::{Group, Result};
 
 impl Group {
     /// Makes an access, waits for it, and returns an atomic's old value. `data` is a loan, or empty.
-    ///
-    /// One that ends promptly does so in one hold of the lock, so the helper thread never finds it
-    /// unfinished and sleeps on. Only a slow one becomes a request.
     pub(crate) fn access(&self, site: Site, verb: Verb, data: Payload) -> Result<u64> {
-        let (mut data, mut started, mut patience) = (Some(data), None, Patience::new(None));
-        let ended = self.driver().wait_briefly(&mut patience, |engine| {
-            let start = || engine.start_access(site, verb, data.take().unwrap_or_default());
-            let id = *started.get_or_insert_with(start);
-            let moved = engine.has_ended(Op::Access(id)) || engine.poll_until(Some(Op::Access(id)));
-            engine.finish_access(id).map_or(Step::Pending(moved), |(_, old)| Step::Ready(old))
-        });
-        match ended {
-            Some(old) => old.map_err(|fault| self.explain(fault)),
-            None => self.await_access(started.map(Op::Access), patience),
+        let start = |engine: &mut Engine| Op::Access(engine.start_access(site, verb, data));
+        match self.block_on(None, start, finish_send) {
+            Ok((_, old)) => old.map_err(|fault| self.explain(*fault)),
+            Err(mut op) => op.sent().1,
         }
-    }
-
-    #[cold]
-    fn await_access(&self, op: Option<Op>, patience: Patience) -> Result<u64> {
-        let flying = |op| State::Flying(Flight::new(self, op, None, false), Finish::Word(identity));
-        Request(op.map_or(State::Spent, flying)).wait_with(patience)
     }
 }
 
@@ -44,20 +31,20 @@ impl<T> Request<T> {
         data: Payload,
         finish: FinishSend<T>,
     ) -> Self {
-        Self(State::Flying(start(group, site, verb, data), Finish::Copy(finish)))
+        Self(State::Pending(start(group, site, verb, data), finish.later))
     }
 
     /// A get or a put that the CPU has done.
     #[inline]
     pub(crate) fn copied(data: Payload, finish: FinishSend<T>) -> Self {
-        Self(State::Sent(data, finish, None))
+        Self(State::Sent(data, finish.at_once, None))
     }
 }
 
 impl Request<u64> {
     pub(crate) fn atomic(group: &Group, site: Site, atomic: Atomic) -> Self {
-        let flight = start(group, site, Verb::Atomic(atomic), Payload::default());
-        Self(State::Flying(flight, Finish::Word(identity)))
+        let op = start(group, site, Verb::Atomic(atomic), Payload::default());
+        Self(State::Pending(op, |op| op.sent().1))
     }
 
     /// An atomic that the CPU has done.
@@ -67,7 +54,7 @@ impl Request<u64> {
     }
 }
 
-fn start(group: &Group, site: Site, verb: Verb, data: Payload) -> Flight {
+fn start(group: &Group, site: Site, verb: Verb, data: Payload) -> PendingOp {
     let id = group.driver().with(|engine| engine.start_access(site, verb, data));
-    Flight::new(group, Op::Access(id), None, false)
+    PendingOp::new(group, Op::Access(id), None, false)
 }

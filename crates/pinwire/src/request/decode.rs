@@ -4,8 +4,7 @@ use pinwire_engine::Arrived;
 use pinwire_memory::Span;
 use serde::de::DeserializeOwned;
 
-use super::flight::Flight;
-use super::{Finish, Request, State, spent};
+use super::{PendingOp, Request, State, exact, spent};
 use crate::{Group, Result, Status};
 
 pub(super) type Decode<T> = fn(&mut Taken) -> Result<T>;
@@ -35,17 +34,27 @@ impl Drop for Taken {
     }
 }
 
+/// Decodes a message that was received into `bytes`.
+#[inline]
+pub(crate) fn decode_or_put_back<T: DeserializeOwned>(
+    group: &Group,
+    arrived: Arrived,
+    bytes: &[u8],
+) -> Result<(T, Status)> {
+    let status = group.status(&arrived, 1);
+    let bytes = &bytes[..status.len];
+    let put_back =
+        |_: &_| drop(Taken { group: group.clone(), arrived, bytes: Some(bytes.to_vec().into()) });
+    Ok((group.decode(status.source, bytes).inspect_err(put_back)?, status))
+}
+
 /// A value whose message can still be put back, by dropping this.
 pub(super) struct Decoded<T>(T, Taken);
 
 impl<T> Decoded<T> {
-    /// The receive must have ended.
-    pub(super) fn of(flight: &mut Flight, decode: Decode<T>) -> Result<Self> {
-        let received = flight.received().ok_or_else(spent)?;
-        let arrived =
-            received.result.map_err(|fault| flight.blame_timeout(flight.group().explain(fault)))?;
-        let mut taken =
-            Taken { group: flight.group().clone(), arrived, bytes: Some(received.span) };
+    pub(super) fn of(op: &mut PendingOp, decode: Decode<T>) -> Result<Self> {
+        let (arrived, bytes) = exact(op)?;
+        let mut taken = Taken { group: op.group().clone(), arrived, bytes: Some(bytes) };
         Ok(Self(decode(&mut taken)?, taken))
     }
 
@@ -55,19 +64,11 @@ impl<T> Decoded<T> {
     }
 }
 
-impl Request<Span> {
+impl Request<(Arrived, Span)> {
     /// Leaves a message that does not decode to be received again.
     pub(crate) fn decoding<T: DeserializeOwned>(self) -> Request<(T, Status)> {
-        self.ending_in(Taken::decode)
-    }
-
-    pub(crate) fn decoding_or_discarding<T: DeserializeOwned>(self) -> Request<(T, Status)> {
-        self.ending_in(|taken| taken.decode().inspect_err(|_| taken.bytes = None))
-    }
-
-    fn ending_in<T>(self, decode: Decode<T>) -> Request<T> {
         Request(match self.0 {
-            State::Flying(flight, _) => State::Flying(flight, Finish::Value(decode)),
+            State::Pending(op, _) => State::Value(op, Taken::decode),
             State::Failed(error) => State::Failed(error),
             _ => State::Spent,
         })
@@ -76,12 +77,14 @@ impl Request<Span> {
 
 impl<T> Request<T> {
     /// Decodes the message of a receive that has ended, if it is a value.
+    #[inline]
     pub(super) fn decode(&mut self) -> Result<Option<Decoded<T>>> {
-        let State::Flying(flight, Finish::Value(decode)) = &mut self.0 else { return Ok(None) };
-        Decoded::of(flight, *decode).map(Some)
+        let State::Value(op, decode) = &mut self.0 else { return Ok(None) };
+        Decoded::of(op, *decode).map(Some)
     }
 
     /// Follows [`Request::decode`].
+    #[inline]
     pub(super) fn finish_with(&mut self, decoded: Option<Decoded<T>>) -> Result<T> {
         decoded.map_or_else(|| self.finish(), |decoded| Ok(decoded.keep()))
     }

@@ -1,36 +1,48 @@
-//! Turns what the engine gives back into a request's typed result.
+//! Waits for an operation, and turns what the engine gives back into a request's typed result.
 
 use pinwire_engine::{Arrived, Received, Target};
 use pinwire_memory::{Payload, Pool, Span};
 
-use crate::buffer::sealed::Source;
-use crate::{Buf, Buffer, BufferMut, Group, Plain, Result, Status};
+use super::pending::PendingOp;
+use crate::{Buf, Buffer, BufferMut, Error, Group, Plain, Result, Status};
 
+pub(crate) type Finish<T> = fn(&mut PendingOp) -> Result<T>;
+
+/// How a send, a get or a put ends.
 pub(crate) struct FinishSend<T> {
-    pub(super) convert: fn(Payload, Result<()>) -> Result<T>,
+    /// For one that is done with its payload at once.
+    pub(super) at_once: fn(Payload) -> T,
+    pub(super) later: Finish<T>,
+    /// For one that cannot start.
+    pub(super) refused: fn(Payload, Error) -> Error,
     /// Whether the result of a success holds the payload.
     pub(super) keeps_buffer: bool,
 }
 
-pub(crate) type FinishReceive<T> = fn(&Group, Received) -> Result<T>;
-
+#[inline(always)]
 pub(crate) fn give_back<B: Buffer>() -> FinishSend<B> {
-    let convert = |payload, result: Result<()>| match (B::from_payload(payload), result) {
-        (buffer, Ok(())) => Ok(buffer),
-        (buffer, Err(error)) => Err(error.holding(buffer)),
+    let later = |op: &mut PendingOp| match op.sent() {
+        (payload, Ok(_)) => Ok(B::from_payload(payload)),
+        (payload, Err(error)) => Err(holding::<B>(payload, error)),
     };
-    FinishSend { convert, keeps_buffer: true }
+    FinishSend { at_once: B::from_payload, later, refused: holding::<B>, keeps_buffer: true }
 }
 
 pub(crate) fn give_back_on_failure<T: Plain>() -> FinishSend<()> {
-    let convert = |payload, result: Result<()>| {
-        result.map_err(|error| error.holding(Buf::<T>::from_payload(payload)))
+    let later = |op: &mut PendingOp| {
+        let (payload, result) = op.sent();
+        result.map(drop).map_err(|error| holding::<Buf<T>>(payload, error))
     };
-    FinishSend { convert, keeps_buffer: false }
+    FinishSend { at_once: drop, later, refused: holding::<Buf<T>>, keeps_buffer: false }
 }
 
 pub(crate) fn give_nothing() -> FinishSend<()> {
-    FinishSend { convert: |_, result| result, keeps_buffer: false }
+    let later = |op: &mut PendingOp| op.sent().1.map(drop);
+    FinishSend { at_once: drop, later, refused: |_, error| error, keeps_buffer: false }
+}
+
+fn holding<B: Buffer>(payload: Payload, error: Error) -> Error {
+    error.holding(B::from_payload(payload))
 }
 
 pub(crate) fn pool_target<T: Plain>() -> Target {
@@ -38,34 +50,32 @@ pub(crate) fn pool_target<T: Plain>() -> Target {
     Target::Pool(T::INFO)
 }
 
-pub(crate) fn arrival(group: &Group, received: Received) -> Result<Arrived> {
-    received.result.map_err(|fault| group.explain(fault))
+pub(crate) fn arrival(op: &mut PendingOp) -> Result<Arrived> {
+    op.received()?.result.map_err(|fault| op.explain(*fault))
 }
 
-pub(crate) fn probed(group: &Group, received: Received) -> Result<Status> {
-    arrival(group, received).map(|arrived| group.probed(&arrived))
+pub(crate) fn probed(op: &mut PendingOp) -> Result<Status> {
+    arrival(op).map(|arrived| op.group().probed(&arrived))
 }
 
-pub(crate) fn filled<B: BufferMut>(group: &Group, received: Received) -> Result<(B, Status)> {
-    let buffer = B::from_span(received.span);
-    match received.result {
-        Ok(arrived) => Ok((buffer, group.status(&arrived, size_of::<B::Element>()))),
-        Err(fault) => Err(group.explain(fault).holding(buffer)),
+pub(crate) fn filled<B: BufferMut>(op: &mut PendingOp) -> Result<(B, Status)> {
+    let Received { span, result, .. } = op.received()?;
+    let buffer = B::from_span(span);
+    match result {
+        Ok(arrived) => Ok((buffer, op.group().status(&arrived, size_of::<B::Element>()))),
+        Err(fault) => Err(op.explain(*fault).holding(buffer)),
     }
 }
 
-pub(crate) fn allocated<B: BufferMut>(group: &Group, received: Received) -> Result<(B, Status)> {
-    let (arrived, span) = exact(group, received)?;
-    Ok((B::from_span(span), group.status(&arrived, size_of::<B::Element>())))
-}
-
-pub(crate) fn undecoded(group: &Group, received: Received) -> Result<Span> {
-    exact(group, received).map(|(_, span)| span)
+pub(crate) fn allocated<B: BufferMut>(op: &mut PendingOp) -> Result<(B, Status)> {
+    let (arrived, span) = exact(op)?;
+    Ok((B::from_span(span), op.group().status(&arrived, size_of::<B::Element>())))
 }
 
 /// A receive that was put back to wait may have allocated for a longer message.
-fn exact(group: &Group, Received { mut span, result, .. }: Received) -> Result<(Arrived, Span)> {
-    let arrived = result.map_err(|fault| group.explain(fault))?;
+pub(crate) fn exact(op: &mut PendingOp) -> Result<(Arrived, Span)> {
+    let Received { mut span, result, .. } = op.received()?;
+    let arrived = result.map_err(|fault| op.explain(*fault))?;
     span.set_len(arrived.envelope.len);
     Ok((arrived, span))
 }

@@ -1,10 +1,11 @@
 //! Operations in flight.
 
 mod access;
+mod all;
+mod any;
 mod decode;
 mod finish;
-mod flight;
-mod many;
+mod pending;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -12,15 +13,20 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use pinwire_engine::transport::Urgency;
-use pinwire_engine::{Address, Engine, Filter, Op, Patience, ReceiveId, SendMode, Target};
-use pinwire_memory::{Payload, Span};
+use pinwire_engine::{Address, Arrived, Filter, Op, ReceiveId, SendMode, Target};
+use pinwire_memory::{Payload, Span, TypeInfo};
+use pinwire_runtime::yield_to_runtime;
 
+pub use self::all::{Requests, wait_all};
+pub use self::any::wait_any;
+pub(crate) use self::decode::decode_or_put_back;
 use self::decode::{Decode, Decoded};
 pub(crate) use self::finish::*;
-use self::flight::Flight;
-pub use self::many::{Requests, wait_all, wait_any};
+pub(crate) use self::pending::PendingOp;
+use self::pending::{finish_receive, spent};
 use crate::collective::Running;
-use crate::{Error, ErrorKind, Group, Result};
+use crate::startup::Engine;
+use crate::{Error, Group, Result};
 
 /// An operation in flight, which yields a `T`. Wait for it, or `.await` it on any runtime.
 ///
@@ -32,21 +38,15 @@ pub struct Request<T>(State<T>);
 
 enum State<T> {
     /// It left at once. The group is kept if the frame may be waiting for company.
-    Sent(Payload, FinishSend<T>, Option<Group>),
+    Sent(Payload, fn(Payload) -> T, Option<Group>),
     /// An atomic that ended at once.
     Fetched(u64, fn(u64) -> T),
-    Flying(Flight, Finish<T>),
+    Pending(PendingOp, Finish<T>),
+    /// The receive of a serde value.
+    Value(PendingOp, Decode<T>),
     Collective(Box<Running<T>>),
     Failed(Error),
     Spent,
-}
-
-enum Finish<T> {
-    Value(Decode<T>),
-    Send(FinishSend<T>),
-    Receive(FinishReceive<T>),
-    Copy(FinishSend<T>),
-    Word(fn(u64) -> T),
 }
 
 /// Where and how a message is to go.
@@ -60,18 +60,24 @@ pub(crate) struct Sending {
 impl<T> Request<T> {
     /// Waits for the operation to end.
     #[inline]
-    pub fn wait(mut self) -> Result<T> {
-        match &mut self.0 {
-            State::Flying(flight, _) => flight.land(flight.patience()),
-            State::Collective(running) => drop(running.settle()),
-            _ => {}
+    pub fn wait(self) -> Result<T> {
+        match self.0 {
+            State::Sent(payload, convert, mut group) => {
+                flush(&mut group);
+                Ok(convert(payload))
+            }
+            State::Pending(mut op, finish) => finish(&mut op),
+            other => other.wait(),
         }
-        self.finish()
     }
 
     /// Moves things along once, and says whether [`wait`](Self::wait) would now return at once.
     pub fn test(&mut self) -> bool {
-        self.test_or_wake(None)
+        let has_ended = self.has_ended(true);
+        if let (false, Some(group)) = (has_ended, self.group()) {
+            group.driver().give_way();
+        }
+        has_ended
     }
 
     /// Waits at most this long, and says whether [`wait`](Self::wait) would now return at once. The
@@ -80,18 +86,19 @@ impl<T> Request<T> {
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
         match &mut self.0 {
             State::Collective(running) => running.wait_at_most(timeout),
-            _ => self.flight().is_none_or(|flight| flight.wait_at_most(timeout)),
+            _ => self.pending().is_none_or(|op| op.wait_at_most(timeout)),
         }
     }
 
-    /// Cancels a receive that has not matched, or a send whose data has not begun to leave. Returns
-    /// `false` if it is too late, as it always is for a window, and the operation goes on.
+    /// Cancels a receive that has not matched, a send whose data has not begun to leave, or a
+    /// synchronous one that no receive has. Returns `false` if it is too late, as it always is for a
+    /// window, and the operation goes on.
     ///
-    /// After `true`, [`wait`](Self::wait) fails with [`ErrorKind::Cancelled`] and the buffer. To
+    /// After `true`, [`wait`](Self::wait) fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) and the buffer. To
     /// cancel the send of a large [`Buf`](crate::Buf) takes an answer from the receiver's process,
     /// though not from its program.
     pub fn cancel(&mut self) -> bool {
-        self.flight().is_some_and(Flight::cancel)
+        self.pending().is_some_and(PendingOp::cancel)
     }
 
     pub(crate) fn failed(error: Error) -> Self {
@@ -102,154 +109,186 @@ impl<T> Request<T> {
         Self(State::Collective(Box::new(running)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(
         group: &Group,
         sending: &Sending,
         payload: Payload,
         finish: FinishSend<T>,
     ) -> Self {
-        let Sending { to, mode, timeout } = *sending;
-        let may_go_direct = !mode.synchronous && !mode.gift;
         let urgency = if finish.keeps_buffer { Urgency::Soon } else { Urgency::Now };
-        let started = group.driver().with(|engine| {
-            match may_go_direct && engine.send_direct(&to, &payload, urgency) {
-                true => Err((payload, engine.has_output())),
-                false => Ok(engine.start_send(to, payload, mode)),
+        let is_plain = !sending.mode.synchronous && !sending.mode.gift;
+        match is_plain.then(|| group.driver().send_now(&sending.to, &payload, urgency)).flatten() {
+            Some(is_held) => {
+                Self(State::Sent(payload, finish.at_once, is_held.then(|| group.clone())))
             }
-        });
-        Self(match started {
-            Err((payload, is_held)) => State::Sent(payload, finish, is_held.then(|| group.clone())),
-            Ok(id) => {
-                let flight = Flight::new(group, Op::Send(id), timeout, !finish.keeps_buffer);
-                State::Flying(flight, Finish::Send(finish))
-            }
-        })
+            None => Self::queue_send(group, sending, payload, finish),
+        }
     }
 
-    #[inline]
+    /// As [`Request::send`], for a message that has missed the short cut.
+    #[inline(never)]
+    pub(crate) fn queue_send(
+        group: &Group,
+        sending: &Sending,
+        payload: Payload,
+        finish: FinishSend<T>,
+    ) -> Self {
+        if let Err(error) = group.check_origin() {
+            return Self::failed((finish.refused)(payload, error));
+        }
+        let Sending { to, mode, timeout } = *sending;
+        let id = group.driver().with(|engine| engine.start_send(to, payload, mode));
+        let op = PendingOp::new(group, Op::Send(id), timeout, !finish.keeps_buffer);
+        Self(State::Pending(op, finish.later))
+    }
+
+    #[inline(always)]
     pub(crate) fn receive(
         group: &Group,
-        filter: Filter,
-        target: Target,
-        span: Span,
+        (filter, target, span): (Filter, Target, Span),
         timeout: Option<Duration>,
-        finish: FinishReceive<T>,
+        finish: Finish<T>,
     ) -> Self {
-        let id = group.driver().with(|engine| engine.start_receive(filter, target, span));
+        let id = group.driver().lock().start_receive(filter, target, span);
         Self::receiving(group, id, timeout, finish)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receiving(
         group: &Group,
         id: ReceiveId,
         timeout: Option<Duration>,
-        finish: FinishReceive<T>,
+        finish: Finish<T>,
     ) -> Self {
-        let flight = Flight::new(group, Op::Receive(id), timeout, false);
-        Self(State::Flying(flight, Finish::Receive(finish)))
+        let op = PendingOp::new(group, Op::Receive(id), timeout, false);
+        Self(State::Pending(op, finish))
     }
 
-    /// As [`Request::wait`], as the rest of a wait that has begun.
-    pub(crate) fn wait_with(mut self, patience: Patience) -> Result<T> {
-        if let State::Flying(flight, _) = &mut self.0 {
-            flight.land(patience);
+    /// Says whether it has ended, after one poll if `polls`. It is cancelled if its time is up.
+    pub(crate) fn has_ended(&mut self, polls: bool) -> bool {
+        match &mut self.0 {
+            State::Collective(running) => running.test(polls),
+            _ => self.pending().is_none_or(|op| op.test(polls)),
         }
-        self.finish()
     }
 
-    /// The operation must have failed.
-    pub(crate) fn map_failure(mut self, change: fn(Error) -> Error) -> Self {
-        Self::failed(self.finish().err().map_or_else(spent, change))
-    }
-
-    /// Cancels the operation if its time is up.
-    pub(crate) fn heed_deadline(&mut self) {
-        self.test();
-    }
-
-    pub(crate) fn has_failed(&self) -> bool {
-        match &self.0 {
-            State::Sent(..) | State::Fetched(..) | State::Collective(_) => false,
-            State::Flying(flight, _) => flight.has_failed(),
-            State::Failed(_) | State::Spent => true,
+    /// Polls once. If it has ended, says whether it failed.
+    #[inline]
+    pub(crate) fn poll_failure(&mut self) -> Option<bool> {
+        match &mut self.0 {
+            State::Collective(running) => running.test(true).then(|| running.settle()),
+            State::Failed(_) | State::Spent => Some(true),
+            State::Pending(op, _) | State::Value(op, _) if op.group().is_inherited() => Some(true),
+            _ => self.pending().map_or(Some(false), |op| op.poll_failure()),
         }
     }
 
     /// Says whether it has ended. If not, `waker` is woken when it may have.
-    fn test_or_wake(&mut self, waker: Option<&Waker>) -> bool {
-        match (&mut self.0, waker) {
-            (State::Collective(running), _) => running.test(waker),
-            (_, Some(waker)) => self.flight().is_none_or(|flight| flight.test_or_wake(waker)),
-            (_, None) => self.flight().is_none_or(Flight::test),
+    fn has_ended_or_wakes(&mut self, waker: &Waker) -> bool {
+        match &mut self.0 {
+            State::Collective(running) => running.has_ended(Some(waker)),
+            _ => self.pending().is_none_or(|op| op.has_ended_or_wakes(waker)),
+        }
+    }
+
+    /// Absent if it is sure to have ended.
+    fn group(&self) -> Option<&Group> {
+        match &self.0 {
+            State::Pending(op, _) | State::Value(op, _) => Some(op.group()),
+            State::Collective(running) => Some(running.group()),
+            _ => None,
+        }
+    }
+
+    fn awaited(&self) -> String {
+        match &self.0 {
+            State::Pending(op, _) | State::Value(op, _) => op.awaited(),
+            State::Collective(running) => running.awaited(),
+            _ => String::new(),
         }
     }
 
     /// The operation, if the engine has it. A send that has left is pushed out instead.
-    fn flight(&mut self) -> Option<&mut Flight> {
+    #[inline]
+    fn pending(&mut self) -> Option<&mut PendingOp> {
         match &mut self.0 {
-            State::Flying(flight, _) => return Some(flight),
-            State::Sent(_, _, group) => flush(group.take()),
+            State::Pending(op, _) | State::Value(op, _) => {
+                return Some(op).filter(|op| !op.group().is_inherited());
+            }
+            State::Sent(_, _, group) => flush(group),
             State::Fetched(..) | State::Collective(_) | State::Failed(_) | State::Spent => {}
         }
         None
     }
 
-    /// The operation must have ended.
-    #[inline]
+    /// Waits for the operation, and takes its result.
+    #[inline(always)]
     fn finish(&mut self) -> Result<T> {
-        match mem::replace(&mut self.0, State::Spent) {
-            State::Sent(payload, finish, group) => {
-                flush(group);
-                (finish.convert)(payload, Ok(()))
-            }
-            State::Flying(mut flight, Finish::Value(decode)) => {
-                Decoded::of(&mut flight, decode).map(Decoded::keep)
-            }
-            State::Flying(mut flight, Finish::Send(finish)) => {
-                let (payload, result) = flight.sent().ok_or_else(spent)?;
-                (finish.convert)(payload, result)
-            }
-            State::Flying(mut flight, Finish::Receive(finish)) => {
-                let received = flight.received().ok_or_else(spent)?;
-                finish(flight.group(), received).map_err(|error| flight.blame_timeout(error))
-            }
-            State::Flying(mut flight, Finish::Copy(finish)) => {
-                let (data, result) = flight.accessed().ok_or_else(spent)?;
-                (finish.convert)(data, result.map(drop))
-            }
-            State::Flying(mut flight, Finish::Word(convert)) => {
-                flight.accessed().ok_or_else(spent)?.1.map(convert)
-            }
-            State::Fetched(old, convert) => Ok(convert(old)),
-            State::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
-            State::Failed(error) => Err(error),
-            State::Spent => Err(spent()),
+        Self(mem::replace(&mut self.0, State::Spent)).wait()
+    }
+}
+
+impl<T> State<T> {
+    /// The rarer cases of [`Request::wait`], which are kept out of its callers.
+    #[inline(never)]
+    fn wait(self) -> Result<T> {
+        match self {
+            Self::Value(mut op, decode) => Decoded::of(&mut op, decode).map(Decoded::keep),
+            Self::Fetched(old, convert) => Ok(convert(old)),
+            Self::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
+            Self::Failed(error) => Err(error),
+            Self::Sent(..) | Self::Pending(..) | Self::Spent => Err(spent()),
         }
     }
 }
 
-#[inline]
-fn flush(group: Option<Group>) {
-    if let Some(group) = group {
-        group.driver().with(Engine::flush);
+impl Group {
+    /// A blocking receive into a loan.
+    #[inline]
+    pub(crate) fn receive_into(
+        &self,
+        (filter, element, loan): (Filter, &'static TypeInfo, Span),
+        timeout: Option<Duration>,
+    ) -> Result<Arrived> {
+        self.check_origin()?;
+        let start = |engine: &mut Engine| {
+            Op::Receive(engine.start_receive(filter, Target::Given(element), loan))
+        };
+        match self.block_on(timeout, start, finish_receive) {
+            Ok(received) => received.result.map_err(|fault| self.explain(*fault)),
+            Err(mut op) => arrival(&mut op),
+        }
     }
 }
 
-#[cold]
-fn spent() -> Error {
-    Error::new(ErrorKind::BadArgument, "the request has given its result already")
+#[inline(always)]
+fn flush(group: &mut Option<Group>) {
+    #[inline(never)]
+    fn push_out(group: Group) {
+        if !group.is_inherited() {
+            group.driver().with(Engine::flush);
+        }
+    }
+    if let Some(group) = group.take() {
+        push_out(group);
+    }
 }
 
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        match self.test_or_wake(Some(context.waker())) {
-            true => Poll::Ready(self.finish()),
-            false => Poll::Pending,
-        }
+        let has_ended = !yield_to_runtime(context.waker())
+            && match &mut self.0 {
+                State::Pending(op, _) | State::Value(op, _) => {
+                    op.group().is_inherited() || op.poll(context.waker())
+                }
+                State::Collective(running) => running.poll(context.waker()),
+                _ => true,
+            };
+        if has_ended { Poll::Ready(self.finish()) } else { Poll::Pending }
     }
 }
 

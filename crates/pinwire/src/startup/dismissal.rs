@@ -1,41 +1,69 @@
-//! Closes a group, which ends the link to a newcomer that no other group has.
+//! When the engine stops keeping a group's messages, and lets its newcomer go.
 //!
-//! The newcomer is told the truth by the same rules as a rank, in [`ending`](super::ending).
+//! Closing a group tells peers that this rank has left it. A drop that may be the start of a failure
+//! must not say so yet, so there the group closes only if the rank is still running a moment later.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::thread;
 use std::time::Instant;
 
 use pinwire_engine::{Context, PeerId};
+use pinwire_os::fork::Origin;
 
 use super::Endpoint;
 use super::ending::{Ending, HOLD};
 
-impl Endpoint {
-    /// Acts on the drop of a group's last handle.
-    pub(crate) fn drop_group(&self, context: Context, members: &[PeerId]) {
-        let newcomer = members.iter().find(|peer| peer.0 >= self.roster.size());
-        let is_there = |&peer| self.driver.with(|engine| engine.departure(peer).is_none());
-        // Another thread's return does not end the rank, and a busy server needs its links back.
-        let may_end_rank = || self.main_thread.get() == Some(&thread::current().id());
-        if newcomer.is_some_and(is_there) && may_end_rank() && !thread::panicking() {
-            let dismissal = Dismissal { ending: Arc::downgrade(&self.ending), context };
-            self.driver.set_alarm(Instant::now() + HOLD, Arc::new(dismissal).into());
-        } else {
-            self.close_group(context);
-        }
+/// Keeps a group open in the engine. It is made before any other rank can know of the group, and the
+/// group's collectives hold it too.
+pub(crate) struct GroupContext {
+    dismissal: Dismissal,
+    origin: Origin,
+    /// Relaxed: the drop that reads it follows the last handle's.
+    awaits_verdict: AtomicBool,
+}
+
+impl GroupContext {
+    /// `context` is even: the next one is for the group's collectives.
+    pub(crate) fn expect(endpoint: &Endpoint, context: Context) -> Self {
+        endpoint.driver.with(|engine| engine.expect_group(context));
+        let dismissal = Dismissal { ending: Arc::downgrade(&endpoint.ending), context };
+        Self { dismissal, origin: endpoint.origin, awaits_verdict: AtomicBool::new(false) }
     }
 
-    /// Closes a group at once. A second call does nothing.
-    pub(crate) fn close_group(&self, context: Context) {
-        match thread::panicking() {
-            true => self.driver.with(|engine| engine.desert_group(context)),
-            false => self.driver.with(|engine| engine.close_group(context)),
+    pub(crate) fn context(&self) -> Context {
+        self.dismissal.context
+    }
+
+    /// Follows the drop of the group's last handle.
+    pub(crate) fn await_verdict_if_it_matters(&self, endpoint: &Endpoint, members: &[PeerId]) {
+        let is_there = |&peer| endpoint.driver.with(|engine| engine.departure(peer).is_none());
+        // Another thread's return does not end the rank, and a busy server needs its links back.
+        let may_end_rank = || endpoint.main_thread.get() == Some(&thread::current().id());
+        let matters = match members.iter().find(|peer| peer.0 >= endpoint.roster.size()) {
+            Some(newcomer) => !thread::panicking() && may_end_rank() && is_there(newcomer),
+            None => thread::panicking() || self.context() == Context(0),
+        };
+        self.awaits_verdict.store(matters, Ordering::Relaxed);
+    }
+}
+
+impl Drop for GroupContext {
+    fn drop(&mut self) {
+        let Dismissal { ending, context } = &self.dismissal;
+        let Some(ending) = ending.upgrade().filter(|_| !self.origin.is_elsewhere()) else { return };
+        if *self.awaits_verdict.get_mut() {
+            ending.driver.set_alarm(Instant::now() + HOLD, Arc::new(self.dismissal.clone()).into());
+        } else if thread::panicking() {
+            ending.driver.with(|engine| engine.desert_group(*context));
+        } else {
+            ending.driver.with(|engine| engine.close_group(*context));
         }
     }
 }
 
+#[derive(Clone)]
 struct Dismissal {
     ending: Weak<Ending>,
     context: Context,

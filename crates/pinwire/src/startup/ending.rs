@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 
 use pinwire_bootstrap::{Roster, Switchboard, Tether};
-use pinwire_engine::{Driver, Engine, Fault, PeerId};
+use pinwire_engine::{Engine, Fault, PeerId};
+use pinwire_runtime::Driver;
 
 use super::Fabric;
 use crate::Error;

@@ -5,8 +5,9 @@ use std::thread::{self, ThreadId};
 
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{Meeting, Roster, Settings};
-use pinwire_engine::{Driver, PeerId};
+use pinwire_engine::PeerId;
 use pinwire_os::fork::Origin;
+use pinwire_runtime::Driver;
 
 use super::ending::Ending;
 use super::linker::Linker;

@@ -7,9 +7,9 @@ use std::{fmt, io};
 
 use pinwire_bootstrap::Line;
 use pinwire_engine::PeerId;
-use pinwire_engine::remote::{Access, Pinned, WindowKey};
 use pinwire_engine::transport::{
-    self, Header, ReadId, Refused, RemoteKey, Sink, StreamId, Urgency,
+    Access, Bulk, Frames, Header, Pinned, ReadId, Refused, RemoteAccess, RemoteKey, Sink, StreamId,
+    Urgency,
 };
 use pinwire_memory::{Payload, RegionId, Span, Words};
 use pinwire_transport_shm::{Handshaker, Shm};
@@ -52,6 +52,8 @@ pub(crate) struct Fabric {
     /// Those of newcomers, each kept for as long as the engine knows the peer.
     pub(super) lines: HashMap<PeerId, Line>,
     in_use: InUse,
+    /// The transport in use, while there is just one.
+    sole: Option<Transport>,
     shm: Shm,
     verbs: Option<Verbs>,
     tcp: Tcp,
@@ -65,11 +67,10 @@ struct InUse {
     tcp: bool,
 }
 
-/// Evaluates `$call` on the transport that leads to `$peer`, or else `$refusal`.
+/// Evaluates `$call` on the transport of that `$kind`, or else `$refusal`.
 macro_rules! route {
-    ($fabric:ident, $peer:ident, |$transport:ident| $call:expr, $refusal:expr) => {
-        match ($fabric.transport_to($peer), &mut $fabric.shm, &mut $fabric.verbs, &mut $fabric.tcp)
-        {
+    ($fabric:ident, $kind:expr, |$transport:ident| $call:expr, $refusal:expr) => {
+        match ($kind, &mut $fabric.shm, &mut $fabric.verbs, &mut $fabric.tcp) {
             (Some(Transport::Shm), $transport, _, _) => $call,
             (Some(Transport::Verbs), _, Some($transport), _) => $call,
             (Some(Transport::Tcp), _, _, $transport) => $call,
@@ -99,6 +100,7 @@ impl Fabric {
             routes: Vec::new(),
             lines: HashMap::new(),
             in_use: InUse::default(),
+            sole: None,
             shm,
             verbs,
             tcp,
@@ -140,6 +142,8 @@ impl Fabric {
             }
         };
         *in_use = true;
+        let is_sole = self.routes.is_empty() || self.sole == Some(transport);
+        self.sole = is_sole.then_some(transport);
         self.routes.resize(self.routes.len().max(peer.index() + 1), None);
         self.routes[peer.index()] = Some(transport);
         Ok(())
@@ -152,14 +156,19 @@ impl Fabric {
     }
 }
 
-impl transport::Transport for Fabric {
+impl Frames for Fabric {
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
-        route!(self, peer, |transport| transport.send(peer, header, payload, urgency), false)
+        route!(
+            self,
+            self.transport_to(peer),
+            |transport| transport.send(peer, header, payload, urgency),
+            false
+        )
     }
 
     fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize {
-        route!(self, peer, |transport| transport.stream(peer, stream, bytes), 0)
+        route!(self, self.transport_to(peer), |transport| transport.stream(peer, stream, bytes), 0)
     }
 
     #[inline]
@@ -172,15 +181,13 @@ impl transport::Transport for Fabric {
     #[inline(always)]
     fn take_frame(
         &mut self,
-        peer: PeerId,
+        from: Option<PeerId>,
         linger: bool,
-        take: impl FnOnce(&Header, &[u8]) -> bool,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
     ) -> bool {
-        // TCP cannot look without a system call.
-        match (self.transport_to(peer), &mut self.verbs) {
-            (Some(Transport::Verbs), Some(verbs)) => verbs.take_frame(peer, linger, take),
-            _ => self.shm.take_frame(peer, linger, take),
-        }
+        // A frame from any peer is looked for only where all peers are.
+        let transport = from.map_or(self.sole, |peer| self.transport_to(peer));
+        route!(self, transport, |transport| transport.take_frame(from, linger, take), false)
     }
 
     fn check(&mut self, sink: &mut impl Sink) {
@@ -210,19 +217,21 @@ impl transport::Transport for Fabric {
     }
 
     fn close(&mut self, peer: PeerId) {
-        route!(self, peer, |transport| transport.close(peer), ());
+        route!(self, self.transport_to(peer), |transport| transport.close(peer), ());
     }
 
     fn abort(&mut self, peer: PeerId) {
-        route!(self, peer, |transport| transport.abort(peer), ());
+        route!(self, self.transport_to(peer), |transport| transport.abort(peer), ());
     }
 
     fn forget(&mut self, peer: PeerId) {
         self.lines.remove(&peer);
     }
+}
 
+impl Bulk for Fabric {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
-        route!(self, peer, |transport| transport.expose(peer, payload), None)
+        route!(self, self.transport_to(peer), |transport| transport.expose(peer, payload), None)
     }
 
     fn read(
@@ -233,50 +242,56 @@ impl transport::Transport for Fabric {
         len: usize,
         into: Span,
     ) -> Result<(), Span> {
-        route!(self, peer, |transport| transport.read(peer, read, key, len, into), Err(into))
+        route!(
+            self,
+            self.transport_to(peer),
+            |transport| transport.read(peer, read, key, len, into),
+            Err(into)
+        )
     }
 
     fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
         route!(
             self,
-            peer,
+            self.transport_to(peer),
             |transport| transport.give(peer, header, gift),
             Err(Refused::NoRoom(gift))
         )
     }
+}
 
+impl RemoteAccess for Fabric {
     fn share_window(&mut self, peer: PeerId, words: &Words) {
-        self.shm.share_window(peer, words);
+        route!(self, self.transport_to(peer), |transport| transport.share_window(peer, words), ());
     }
 
     fn map_window(&mut self, peer: PeerId, window: RegionId) -> Option<Words> {
-        self.shm.map_window(peer, window)
+        route!(self, self.transport_to(peer), |transport| transport.map_window(peer, window), None)
     }
 
     fn pin_window(&mut self, words: &Words) -> Option<Pinned> {
-        self.verbs.as_mut().filter(|_| self.in_use.verbs)?.pin_window(words)
+        let mut pinned = None;
+        each!(&mut, self, |transport| pinned = pinned.or_else(|| transport.pin_window(words)));
+        pinned
     }
 
     fn loop_back(&mut self, me: PeerId) {
-        if let (true, Some(verbs)) = (self.in_use.verbs, &mut self.verbs) {
-            verbs.loop_back(me);
-        }
+        each!(&mut, self, |transport| transport.loop_back(me));
     }
 
+    // A loopback is not the link that carries messages to this rank, so these two ask every transport.
     fn can_access(&mut self, peer: PeerId) -> bool {
-        self.verbs.as_mut().is_some_and(|verbs| verbs.can_access(peer))
+        let mut can_access = false;
+        each!(&mut, self, |transport| can_access |= transport.can_access(peer));
+        can_access
     }
 
     #[inline(always)]
-    fn access(&mut self, peer: PeerId, access: Access) -> Result<(), Access> {
-        match &mut self.verbs {
-            Some(verbs) => verbs.access(peer, access),
-            None => Err(access),
-        }
-    }
-
-    #[inline(always)]
-    fn get_briefly(&mut self, peer: PeerId, key: WindowKey, at: usize, into: &mut [u8]) -> bool {
-        self.verbs.as_mut().is_some_and(|verbs| verbs.get_briefly(peer, key, at, into))
+    fn access(&mut self, peer: PeerId, mut access: Access) -> Result<(), Access> {
+        each!(&mut, self, |transport| match transport.access(peer, access) {
+            Ok(()) => return Ok(()),
+            Err(refused) => access = refused,
+        });
+        Err(access)
     }
 }

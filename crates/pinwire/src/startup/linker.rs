@@ -6,7 +6,8 @@ use std::sync::{Arc, Once};
 
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{Connection, LinkError, Parting, Roster};
-use pinwire_engine::{Departure, Driver, PeerId};
+use pinwire_engine::{Departure, PeerId};
+use pinwire_runtime::Driver;
 
 use super::fabric::{Fabric, Link};
 use super::{Endpoint, Transport, verbs};

@@ -19,11 +19,14 @@ use std::io::Write;
 use pinwire_bootstrap::with_remedy;
 
 pub use builder::{Builder, init, local};
+pub(crate) use dismissal::GroupContext;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use fabric::Fabric;
 pub use fabric::Transport;
 
 use crate::{Error, ErrorKind};
+
+pub(crate) type Engine = pinwire_engine::Engine<Fabric>;
 
 /// A function, since an `impl From` would make the internal type part of the public API.
 pub(crate) fn from_bootstrap(error: pinwire_bootstrap::Error) -> Error {

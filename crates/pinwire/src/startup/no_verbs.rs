@@ -8,7 +8,7 @@ use std::sync::Once;
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{LinkError, Roster, Settings, active_rdma_ports};
 use pinwire_engine::PeerId;
-use pinwire_engine::transport::{Header, Sink, StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Bulk, Frames, Header, RemoteAccess, Sink, StreamId, Urgency};
 
 use crate::{Error, ErrorKind};
 
@@ -63,7 +63,7 @@ impl Verbs {
     pub(super) fn attach(&mut self, _: PeerId, _: Link, _: OwnedFd) {}
 }
 
-impl Transport for Verbs {
+impl Frames for Verbs {
     fn send(&mut self, _: PeerId, _: &Header, _: &[u8], _: Urgency) -> bool {
         match *self {}
     }
@@ -86,3 +86,7 @@ impl Transport for Verbs {
 
     fn abort(&mut self, _: PeerId) {}
 }
+
+impl Bulk for Verbs {}
+
+impl RemoteAccess for Verbs {}

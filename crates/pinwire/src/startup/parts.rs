@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use pinwire_bootstrap::settings::{Helper, Wait};
 use pinwire_bootstrap::{Job, Meeting, Prepared, Roster, Settings, Switchboard};
-use pinwire_engine::{Config, Driver, Engine, PeerId, Policy, Spin};
+use pinwire_engine::{Config, Engine, PeerId};
 use pinwire_memory::Pool;
 use pinwire_os::fork::Origin;
+use pinwire_runtime::{Driver, Policy, Spin};
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
 
@@ -63,6 +64,7 @@ fn drive(
         expected_peers: roster.size() as usize,
         receive_limit: settings.receive_limit,
         pool: Pool::global().clone(),
+        turn: Config::TURN,
     };
     let policy = Policy {
         spin: match settings.wait {

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{Connection, Introduction, Line, LinkError, Lookout, Meeting, Parting};
-use pinwire_engine::{Context, Departure, Driver, PeerId};
+use pinwire_engine::{Context, Departure, PeerId};
+use pinwire_runtime::Driver;
 
 use super::fabric::{Fabric, Link};
-use super::{Endpoint, cannot, from_bootstrap, linker, verbs};
+use super::{Endpoint, GroupContext, cannot, from_bootstrap, linker, verbs};
 use crate::{Error, Group};
 
 /// What an endpoint needs for newcomers. None of it costs anything before the first.
@@ -54,6 +55,7 @@ impl Endpoint {
         let link = Self::link(&open, &mut introduction).map_err(cannot(action))?;
         let (rank, context) = (introduction.is_dialler().into(), Context(introduction.nonce & !1));
         let endpoint = open()?;
+        let context = GroupContext::expect(&endpoint, context);
         let guest = endpoint.admit(link, introduction.into_line()).map_err(cannot(action))?;
         let mut members = [guest; 2];
         members[rank] = PeerId(endpoint.roster.rank());

@@ -1,6 +1,6 @@
 //! Atomics on a window of `u64`.
 
-use pinwire_engine::remote::{Atomic, Verb};
+use pinwire_engine::transport::{Atomic, Verb};
 use pinwire_memory::Payload;
 
 use super::Window;

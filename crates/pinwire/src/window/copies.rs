@@ -1,6 +1,6 @@
 //! Gets and puts.
 
-use pinwire_engine::remote::Verb;
+use pinwire_engine::transport::Verb;
 use pinwire_memory::{Payload, bytes_of, bytes_of_mut, lend, lend_mut};
 
 use super::Window;
@@ -18,10 +18,8 @@ impl<T: Plain> Window<T> {
             Route::Engine(_) if size_of_val(into) == 0 => {}
             Route::Engine(path) => {
                 let site = self.site(part, *path, offset);
-                if !self.group.driver().get_direct(&site, bytes_of_mut(into)) {
-                    let get = |span| self.group.access(site, Verb::Get, Payload::Owned(span));
-                    lend_mut(bytes_of_mut(into), get)?;
-                }
+                let get = |span| self.group.access(site, Verb::Get, Payload::Owned(span));
+                lend_mut(bytes_of_mut(into), get)?;
             }
         }
         Ok(())

@@ -11,10 +11,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{Ordering, fence};
 
-use pinwire_engine::remote::Verb;
-use pinwire_engine::{Departure, Departures, Fault, Patience, Step};
+use pinwire_engine::transport::Verb;
+use pinwire_engine::{Departure, Departures, Fault};
 use pinwire_memory::{Payload, RegionId};
 use pinwire_os::fork::Origin;
+use pinwire_runtime::{Patience, Step};
 
 use self::route::{Part, Route};
 use crate::request::give_nothing;
@@ -96,7 +97,7 @@ impl<T: Plain> Window<T> {
         };
         let loss = group.driver().wait(&mut Patience::new(None), &report, |engine, _| {
             // A rank that shrinks may hold its handle while it waits for this one.
-            if engine.are_windows_revoked(group.context()) {
+            if engine.is_shrinking(group.context()) {
                 return Step::Ready(Some(Fault::Shrinking));
             }
             if engine.window_user(id).is_some() {

@@ -4,9 +4,8 @@ use std::any::type_name;
 use std::io;
 use std::marker::PhantomData;
 
-use pinwire_engine::PeerId;
-use pinwire_engine::remote::{Path, Pinned, WindowKey};
-use pinwire_engine::transport::Transport as _;
+use pinwire_engine::transport::{Pinned, RemoteAccess, WindowKey};
+use pinwire_engine::{Path, PeerId};
 use pinwire_memory::{RegionId, Words};
 use serde::{Deserialize, Serialize};
 

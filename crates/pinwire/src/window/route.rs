@@ -3,8 +3,7 @@
 use std::any::type_name;
 use std::fmt;
 
-use pinwire_engine::remote::{Path, Site};
-use pinwire_engine::{Fault, PeerId};
+use pinwire_engine::{Fault, Path, PeerId, Site};
 use pinwire_memory::Words;
 
 use super::Window;
@@ -72,7 +71,7 @@ impl<T: Plain> Window<T> {
     fn check_in_doubt(&self, part: &Part) -> Result<()> {
         self.group.check_origin()?;
         let fault = self.group.driver().with(|engine| match engine.departure(part.owner) {
-            _ if engine.are_windows_revoked(self.group.context()) => Some(Fault::Shrinking),
+            _ if engine.is_shrinking(self.group.context()) => Some(Fault::Shrinking),
             departure => departure.map(|how| Fault::Gone(part.owner, how.clone())),
         });
         fault.map_or(Ok(()), |fault| Err(self.group.explain(fault)))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinwire_engine::transport::Transport as _;
+use pinwire_engine::transport::RemoteAccess;
 use pinwire_memory::{RegionId, Words};
 
 use super::Window;

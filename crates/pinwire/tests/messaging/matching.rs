@@ -204,7 +204,7 @@ fn a_server_discards_what_it_cannot_read_and_goes_on(job: Job) {
 }
 
 #[apply(on_every_transport!)]
-fn a_claim_that_is_used_up_discards_what_it_cannot_receive(job: Job) {
+fn a_claim_that_is_used_up_puts_back_what_it_cannot_receive(job: Job) {
     job.pair(
         |world| {
             world.to(1).synchronous().send(&[1u32]).unwrap();
@@ -214,9 +214,11 @@ fn a_claim_that_is_used_up_discards_what_it_cannot_receive(job: Job) {
         |world| {
             let claim = || world.from(0).claim().unwrap();
             let refused = claim().start_recv_into(vec![0u8; 4]).wait();
-            let mut error = fails(refused, ErrorKind::WrongType, &["The message was discarded"]);
+            let mut error = fails(refused, ErrorKind::WrongType, &["The message is still there"]);
             assert_eq!(error.take_buffer(), Some(vec![0u8; 4]));
+            assert_eq!(world.from(0).recv_vec::<u32>().unwrap().0, [1]);
             fails(claim().start_recv_value::<u32>().wait(), ErrorKind::WrongType, &[]);
+            assert_eq!(world.from(0).recv_value::<String>().unwrap().0, "no number");
             expect_pattern(world, 0, 2, 8);
         },
     );

@@ -6,6 +6,7 @@ use std::time::Instant;
 use pinwire::{ErrorKind, Group, Transport, wait_all};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
+use crate::futures::block_on;
 use crate::harness::*;
 
 /// Rank 1, which goes on when this is dropped.
@@ -39,12 +40,28 @@ fn ask_to_be_stopped(world: &Group) {
 fn a_receive_whose_message_is_withdrawn_waits_again_in_its_place(job: Job) {
     job.processes(2, |world| {
         if world.rank() == 1 {
-            let receives = [(); 3].map(|()| world.from(0).start_recv_vec::<u8>());
+            let receives = [0, 1, 0].map(|tag| world.from(0).tag(tag).start_recv_vec::<u8>());
             ask_to_be_stopped(&world);
-            return assert_eq!(
-                wait_all(receives).unwrap().map(|(bytes, _)| bytes),
-                [[2], [1], [3]]
-            );
+            let received = wait_all(receives).unwrap().map(|(bytes, _)| bytes);
+            return assert_eq!(received, [[2], [1], [3]]);
+        }
+        let (_stopped, to) = (Stopped::new(&world), world.to(1));
+        let mut withdrawn = to.start_send(pattern(0, job.large()));
+        to.tag(1).send(&[1u8]).unwrap();
+        assert!(withdrawn.cancel());
+        to.send(&[2u8]).unwrap();
+        to.send(&[3u8]).unwrap();
+    });
+}
+
+#[apply(on_every_transport!)]
+fn it_fails_instead_if_a_later_receive_has_overtaken_it(job: Job) {
+    job.processes(2, |world| {
+        if world.rank() == 1 {
+            let [first, later @ ..] = [(); 4].map(|()| world.from(0).start_recv_vec::<u8>());
+            ask_to_be_stopped(&world);
+            fails(first.wait(), ErrorKind::Cancelled, &["rank 0, which cancelled"]);
+            return assert_eq!(wait_all(later).unwrap().map(|(bytes, _)| bytes), [[1], [2], [3]]);
         }
         let (_stopped, to) = (Stopped::new(&world), world.to(1));
         let mut withdrawn = to.start_send(pattern(0, job.large()));
@@ -83,5 +100,26 @@ fn a_blocking_send_that_has_begun_to_leave_succeeds_when_its_time_is_up(job: Job
         drop(stopped);
         world.to(1).tag(1).send(&[sent]).unwrap();
         meet(&world);
+    });
+}
+
+#[apply(on_every_transport!)]
+fn a_receive_whose_bytes_stop_coming_times_out_and_leaves_the_message(job: Job) {
+    let len = if job.is_slow() { 1 << 20 } else { 64 << 20 };
+    job.processes(2, |world| {
+        if world.rank() == 1 {
+            let send = world.to(0).tag(1).start_send(pattern(0, len));
+            ask_to_be_stopped(&world);
+            return drop(send.wait().unwrap());
+        }
+        let (stopped, from) = (Stopped::new(&world), world.from(1).tag(1));
+        let mut bytes = vec![0u8; len];
+        fails(from.timeout(BRIEF).recv_into(&mut bytes), ErrorKind::Timeout, &["from rank 1"]);
+        fails(from.timeout(BRIEF).recv_vec::<u8>(), ErrorKind::Timeout, &[]);
+        let late = block_on(from.timeout(BRIEF).start_recv_into(bytes));
+        let mut bytes: Vec<u8> = fails(late, ErrorKind::Timeout, &[]).take_buffer().unwrap();
+        drop(stopped);
+        from.recv_into(&mut bytes).unwrap();
+        assert_pattern(&bytes, 0, len);
     });
 }

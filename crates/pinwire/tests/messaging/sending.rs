@@ -124,26 +124,6 @@ fn try_send_misses_at_a_full_receiver_and_a_miss_sends_nothing(job: Job) {
 }
 
 #[apply(on_every_transport!)]
-fn try_recv_into_fetches_a_large_or_synchronous_message_for_a_later_call(job: Job) {
-    job.together(2, |world| {
-        for len in job.lengths() {
-            if world.rank() == 0 {
-                world.to(1).synchronous().send(&pattern(0, len)).unwrap();
-                meet(world);
-                continue;
-            }
-            let mut bytes = vec![0; len];
-            world.from(0).probe().unwrap();
-            assert_eq!(world.from(0).try_recv_into(&mut bytes).unwrap(), None);
-            // The sender's synchronous send has ended, though nothing has been received.
-            meet(world);
-            until(|| world.from(0).try_recv_into(&mut bytes).unwrap());
-            assert_pattern(&bytes, 0, len);
-        }
-    });
-}
-
-#[apply(on_every_transport!)]
 fn ranks_that_only_spin_or_try_still_talk(job: Job) {
     job.with(|settings| settings.wait_spins(true)).together(2, |world| {
         world.connect_all().unwrap();

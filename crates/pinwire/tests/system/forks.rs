@@ -137,14 +137,6 @@ fn a_child_allocates_though_another_thread_was_allocating_at_the_fork() {
 
 /// The call must say why it fails, by an error or else by a panic.
 #[track_caller]
-fn is_stopped<T>(call: impl FnOnce() -> Result<T>) {
-    match panic::catch_unwind(AssertUnwindSafe(call)) {
-        Ok(result) => is_refused(result),
-        Err(panic) => assert!(panic.downcast_ref::<&str>().unwrap().contains("forked child")),
-    }
-}
-
-#[track_caller]
 fn is_refused<T>(result: Result<T>) {
     let error = result.err().expect("the call succeeded");
     assert!(error.to_string().contains("forked child"), "{error}");
@@ -165,9 +157,16 @@ fn a_child_cannot_use_what_it_inherits_and_the_rank_goes_on(transport: Transport
         let inherited = (window, receive, barrier);
         let (child, (window, receive, barrier)) = Child::fork(inherited, |inherited| {
             let (window, receive, mut barrier) = inherited;
-            is_stopped(|| world.to(other).tag(1).send(&[9u8]));
-            is_stopped(|| world.from(other).recv_into(&mut [0u8]));
-            is_stopped(|| receive.wait());
+            is_refused(world.to(other).tag(1).send(&[9u8]));
+            is_refused(world.from(other).recv_into(&mut [0u8]));
+            is_refused(receive.wait());
+            is_refused(world.to(other).try_send(&[9u8]));
+            is_refused(world.to(other).start_send(vec![9u8]).wait());
+            is_refused(world.from(other).try_recv_into(&mut [0u8]));
+            is_refused(world.from(other).recv_value::<u8>());
+            is_refused(world.exchange(other, other).send_recv(&[9u8], &mut [0]));
+            is_refused(world.counters(other));
+            is_refused(world.shrink());
             assert!(barrier.test());
             is_refused(barrier.wait());
             is_refused(world.barrier());

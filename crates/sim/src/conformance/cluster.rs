@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pinwire_engine::transport::{Header, Limits, PeerId, StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Frames, Header, Limits, PeerId, StreamId, Urgency};
 
 use super::Network;
 use super::recorder::{Landing, Record, Recorder};

@@ -1,6 +1,6 @@
 //! Reads and gifts. A transport that does not offer them must decline, and give the memory back.
 
-use pinwire_engine::transport::{ReadId, Refused, Transport, Urgency};
+use pinwire_engine::transport::{Bulk, Frames, ReadId, Refused, Urgency};
 use pinwire_memory::{Payload, Pool, Span};
 
 use super::Network;

@@ -1,6 +1,6 @@
 //! Closing, aborting, and peers that vanish.
 
-use pinwire_engine::transport::{StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Frames, StreamId, Urgency};
 
 use super::Network;
 use super::cluster::{A, B, Cluster, PATIENCE, header, pattern};

@@ -1,6 +1,6 @@
 //! Order, sizes, back-pressure and fairness.
 
-use pinwire_engine::transport::{PeerId, ReadId, StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, ReadId, StreamId, Urgency};
 use pinwire_memory::{Payload, Pool};
 
 use super::Network;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinwire_engine::transport::Transport;
+use pinwire_engine::transport::Frames;
 
 use super::Network;
 use super::cluster::{A, B, Cluster, NAP, PATIENCE, pattern};

@@ -3,7 +3,7 @@
 use std::{io, mem};
 
 use pinwire_engine::transport::{
-    Header, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
+    Bulk, Frames, Header, PeerId, ReadId, Refused, RemoteAccess, RemoteKey, Sink, StreamId, Urgency,
 };
 use pinwire_memory::{Payload, Span};
 
@@ -42,7 +42,7 @@ impl Drop for Port {
     }
 }
 
-impl Transport for Port {
+impl Frames for Port {
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
         let mut world = self.fabric.world();
         assert!(payload.len() <= world.profile.limits.frame, "a frame is past the link's limit");
@@ -99,6 +99,31 @@ impl Transport for Port {
         had_work
     }
 
+    fn take_frame(
+        &mut self,
+        from: Option<PeerId>,
+        _linger: bool,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
+    ) -> bool {
+        let mut world = self.fabric.world();
+        let node = &world.nodes[self.id.index()];
+        let peer = from.or(node.ready.front().copied());
+        let Some((peer, end)) = peer.and_then(|peer| Some((peer, node.ends.get(&peer)?))) else {
+            return false;
+        };
+        let is_taken = matches!(end.inbox.front(), Some(Packet::Frame(header, payload))
+            if end.state == State::Open && !world.whim() && take(peer, header, payload));
+        if is_taken {
+            let inbox = &mut world.end(self.id, peer).inbox;
+            inbox.pop_front();
+            if inbox.is_empty() {
+                world.nodes[self.id.index()].ready.retain(|&ready| ready != peer);
+            }
+            world.free_slot(peer, self.id);
+        }
+        is_taken
+    }
+
     fn check(&mut self, _sink: &mut impl Sink) {}
 
     fn arm(&mut self) -> bool {
@@ -139,7 +164,9 @@ impl Transport for Port {
             world.post(self.id, peer, Packet::End(None));
         }
     }
+}
 
+impl Bulk for Port {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         let mut world = self.fabric.world();
         let place = payload.place()?;
@@ -182,6 +209,8 @@ impl Transport for Port {
         Ok(())
     }
 }
+
+impl RemoteAccess for Port {}
 
 impl World {
     fn whim(&self) -> bool {
@@ -271,11 +300,17 @@ impl World {
             Packet::Gift(header, gift) => sink.gift(peer, &header, gift),
             Packet::Bytes(stream, bytes) => sink.streamed(peer, stream, &bytes),
         }
-        let sender = self.end(peer, node);
-        if took_a_slot && sender.state != State::Ended {
+        if took_a_slot {
+            self.free_slot(peer, node);
+        }
+    }
+
+    fn free_slot(&mut self, from: PeerId, to: PeerId) {
+        let sender = self.end(from, to);
+        if sender.state != State::Ended {
             sender.slots_used -= 1;
             if mem::take(&mut sender.wants_room) {
-                self.plan(peer, node, Kind::Room);
+                self.plan(from, to, Kind::Room);
             }
         }
     }

@@ -37,7 +37,14 @@ fn outcomes<const RANKS: usize>(
     scripts: [Vec<Action>; RANKS],
 ) -> Vec<Vec<Option<usize>>> {
     let profile = Profile { reads: true, ..Profile::STEADY };
-    let setup = Setup { ranks: RANKS, profile, budget, receive_limit: 1 << 20, has_mishaps: false };
+    let setup = Setup {
+        ranks: RANKS,
+        profile,
+        budget,
+        receive_limit: 1 << 20,
+        turn: 1 << 20,
+        has_mishaps: false,
+    };
     deadline(TIME_LIMIT, move || {
         let (pool, mut outcomes) = (Pool::default(), Vec::new());
         let runs = explore(|chooser| {

@@ -1,6 +1,6 @@
 //! An engine whose peer says anything at all never panics, and gets everything back.
 
-use pinwire_engine::transport::{Header, StreamId, Transport, Urgency};
+use pinwire_engine::transport::{Bulk, Frames, Header, StreamId, Urgency};
 use pinwire_engine::{
     Address, BudgetUse, Config, Context, Engine, Filter, MessageId, Op, PeerId, SendMode, Tag,
     Target,
@@ -53,10 +53,12 @@ impl Trial {
                 (message(kind, len as u64), words.flat_map(u64::to_ne_bytes).collect())
             }
             8 if chooser.one_in(3) => {
-                let kind = chooser.within(30..=31) | chooser.below(8) << 8;
+                let kind = chooser.within(30..=31) | chooser.below(11) << 8;
                 ([kind as u64, self.word(), self.word(), self.word()], Vec::new())
             }
-            _ => ([chooser.within(6..=14) as u64, self.word(), self.word(), 0], Vec::new()),
+            _ => {
+                ([chooser.within(6..=17) as u64, self.word(), self.word(), self.word()], Vec::new())
+            }
         };
         if chooser.one_in(8) {
             header[chooser.below(4)] = self.word();
@@ -103,10 +105,10 @@ impl Trial {
             6 => _ = engine.cancel(chooser.pick(&self.requests)),
             _ => match self.requests.swap_remove(chooser.below(self.requests.len())) {
                 Op::Access(_) => unreachable!("none is started"),
-                Op::Send(send) => assert!(engine.abandon_send(send)),
+                Op::Send(send) => assert!(engine.abandon(Op::Send(send))),
                 Op::Receive(receive) => match engine.finish_receive(receive) {
                     Some(received) => self.claims.extend(received.claim),
-                    None => assert!(engine.abandon_receive(receive)),
+                    None => assert!(engine.abandon(Op::Receive(receive))),
                 },
             },
         }
@@ -131,6 +133,7 @@ fn garbage_from_a_peer_never_panics_or_leaks() {
             expected_peers: 2,
             receive_limit: 1 << 20,
             pool: pool.clone(),
+            turn: 1000,
         };
         let mut engine = Engine::new(ports.remove(0), config.clone());
         engine.open_group(Context(0), [VICTIM, LIAR].into());

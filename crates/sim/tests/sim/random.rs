@@ -1,5 +1,6 @@
 //! Seeded random programs, on seeded random fabrics.
 
+use pinwire_engine::Config;
 use pinwire_memory::Pool;
 use pinwire_sim::{Chooser, Profile, for_seeds};
 
@@ -11,6 +12,7 @@ fn run(chooser: Chooser, has_mishaps: bool) {
         profile: Profile::choose(&chooser),
         budget: chooser.pick(&[0, 600, 5_000, 12_000, 40_000, 1 << 20]),
         receive_limit: chooser.pick(&[300, 17 << 10, 17 << 10]),
+        turn: chooser.pick(&[600, 4096, Config::TURN]),
         has_mishaps,
     };
     let mut job = Job::new(setup, Pool::default(), chooser.clone());

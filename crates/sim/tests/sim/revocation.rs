@@ -24,7 +24,8 @@ impl Pair {
         fabric.connect(SERVER, CLIENT);
         let [mut server, client] = [SERVER, CLIENT].map(|me| {
             let (budget, pool) = (1 << 20, Pool::default());
-            let config = Config { me, budget, expected_peers: 2, receive_limit: budget, pool };
+            let config =
+                Config { me, budget, expected_peers: 2, receive_limit: budget, pool, turn: budget };
             Engine::new(ports.remove(0), config)
         });
         groups.iter().for_each(|&group| server.open_group(Context(group), both()));
@@ -42,7 +43,9 @@ impl Pair {
         let filter = Filter { context: Context(context), source: Some(CLIENT), tag: Some(Tag(0)) };
         let receive = self.server.start_receive(filter, Target::Probe, Span::default());
         let ended = self.server.finish_receive(receive);
-        ended.is_some_and(|ended| matches!(ended.result, Err(Fault::Revoked(_))))
+        ended.is_some_and(|ended| {
+            ended.result.is_err_and(|fault| matches!(*fault, Fault::Revoked(_)))
+        })
     }
 }
 

@@ -14,8 +14,14 @@ fn ring(ranks: usize, profile: Profile, seed: u64) -> (Fabric, Vec<(Engine<Port>
     let (fabric, ports) = Fabric::new(ranks, profile, Chooser::seeded(seed));
     let start = |port: Port| {
         let (me, pool, context) = (port.id(), Pool::default(), Context(0));
-        let config =
-            Config { me, budget: 256 << 20, expected_peers: ranks, receive_limit: LEN, pool };
+        let config = Config {
+            me,
+            budget: 256 << 20,
+            expected_peers: ranks,
+            receive_limit: LEN,
+            pool,
+            turn: LEN,
+        };
         let mut engine = Engine::new(port, config);
         let peer = PeerId((me.0 + 1) % ranks as u32);
         let to = Address { peer, context, tag: Tag(0), element: u8::INFO };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::{io, ptr, slice};
 
-use pinwire_engine::remote::Atomic;
+use pinwire_engine::transport::Atomic;
 use rustix::io::Errno;
 
 use super::AfterHalt;

@@ -7,6 +7,7 @@ use pinwire_engine::Context;
 use pinwire_memory::{Span, bytes_of};
 
 use crate::collective::signature::{Kind, Signature, mix};
+use crate::startup::GroupContext;
 use crate::{Group, Result};
 
 /// # Groups
@@ -24,23 +25,25 @@ impl Group {
     pub fn split(&self, colour: usize, key: usize) -> Result<Self> {
         let own = [colour as u64, key as u64];
         let mut all = Span::from(vec![own; self.size()]);
-        let number = self.call(&Signature::bare(Kind::Split), async |call| {
+        let context = self.call(&Signature::bare(Kind::Split), async |call| {
+            let context = self.expect_offspring(call.number, own[0]);
             call.all_gather(bytes_of(&own), &mut all).await;
-            call.number
+            context
         })?;
         let all: Vec<[u64; 2]> = all.into_vec();
         let mut ranks: Vec<_> = (0..self.size()).filter(|&rank| all[rank][0] == own[0]).collect();
         ranks.sort_by_key(|&rank| all[rank][1]);
-        Ok(self.offspring(number, own[0], &ranks))
+        Ok(self.offspring(context, &ranks))
     }
 
     /// Makes a group of the same ranks, whose messages never match this one's. It is a collective.
     pub fn duplicate(&self) -> Result<Self> {
-        let number = self.call(&Signature::bare(Kind::Duplicate), async |call| {
+        let context = self.call(&Signature::bare(Kind::Duplicate), async |call| {
+            let context = self.expect_offspring(call.number, 0);
             call.agree().await;
-            call.number
+            context
         })?;
-        Ok(self.offspring(number, 0, &self.circle().all.ranks))
+        Ok(self.offspring(context, &self.circle().all.ranks))
     }
 
     /// The number that `other` has for this group's `rank`, if that process is in both.
@@ -65,8 +68,12 @@ impl Group {
     }
 
     /// Every rank derives the same context, and no other group has it but for a chance of 2⁻⁶³.
-    pub(crate) fn offspring(&self, number: u64, colour: u64, ranks: &[usize]) -> Self {
+    pub(crate) fn expect_offspring(&self, number: u64, colour: u64) -> GroupContext {
         let context = Context(mix(mix(self.context().0, number), colour) & !1);
+        GroupContext::expect(self.endpoint(), context)
+    }
+
+    pub(crate) fn offspring(&self, context: GroupContext, ranks: &[usize]) -> Self {
         let members = ranks.iter().map(|&rank| self.circle().members[rank]).collect();
         let rank = ranks.iter().position(|&rank| rank == self.rank()).unwrap_or(0);
         let group = Self::new(self.endpoint().clone(), context, rank, members);

@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use pinwire_engine::{Config, Engine, Op, PeerId, Step};
+use pinwire_engine::{Config, Engine, Op, PeerId};
 use pinwire_memory::Pool;
+use pinwire_runtime::Step;
 use pinwire_sim::{Chooser, Fabric, Port, Profile};
 
 use crate::Result;
@@ -98,7 +99,14 @@ impl Cluster {
         let rank = |port: Port| {
             let (me, pool) = (port.id(), Pool::global().clone());
             let (budget, receive_limit) = (256 << 20, 1 << 20);
-            let config = Config { me, budget, expected_peers: size, receive_limit, pool };
+            let config = Config {
+                me,
+                budget,
+                expected_peers: size,
+                receive_limit,
+                pool,
+                turn: Config::TURN,
+            };
             let context = pinwire_engine::Context(1);
             let mut circle = Circle::new(context, me.index(), members.clone(), host_of);
             circle.tuning = tuning;
@@ -167,7 +175,7 @@ impl Cluster {
     }
 
     fn dial(&self, rank: usize, engine: &mut Engine<Port>) {
-        while let Some(peer) = engine.next_dial() {
+        while let Some(peer) = engine.notices().next_dial() {
             self.fabric.connect(PeerId(rank as u32), peer);
         }
     }

@@ -1,11 +1,11 @@
 //! Once the program and its mishaps are over, everything must finish and come back.
 
-use pinwire_engine::transport::{Transport, Urgency};
+use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, BudgetUse, Filter, Op, PeerId, Tag, Target};
 use pinwire_memory::Plain;
 
 use super::job::Job;
-use super::ledger::Letter;
+use super::ledger::{Entry, Letter};
 use super::model::Outcome;
 use super::program::{Action, Holding, Mishap, Way};
 use super::rank::{GROUPS, Rank};
@@ -13,13 +13,15 @@ use super::sending::Sending;
 
 /// More than the engine's records add to the cost of a stored payload.
 const OVERHEAD: usize = 1024;
+/// What an envelope is counted as.
+const ENVELOPE: usize = 512;
 /// With this much of the budget for each peer, an idle peer always has credit for one message.
 const SMALLEST_SHARE: usize = 5000;
 
 impl Job {
     /// Polls a rank until it would go to sleep.
     pub(crate) fn run_until_asleep(&mut self, at: usize) {
-        let is_busy = |rank: &mut Rank| rank.engine.poll() || !rank.engine.transport().arm();
+        let is_busy = |rank: &mut Rank| rank.engine.poll() || !rank.engine.arm();
         while self.with(at, |rank, _| is_busy(rank)) == Some(true) {}
         for wreck in self.wrecks.iter_mut().filter(|wreck| wreck.config.me.index() == at) {
             while is_busy(wreck) {}
@@ -130,11 +132,19 @@ impl Job {
         true
     }
 
-    /// Envelopes never wait for the budget, and a rank that is stuck in a send absorbs what fits.
+    /// Whether an envelope may wait at its sender: too many wait already, and no receive could want it.
+    fn may_be_held_back(&self, entry: &Entry) -> bool {
+        self.ranks[entry.letter.to.peer.index()].as_ref().is_some_and(|rank| {
+            let [.., held] = rank.engine.holdings();
+            held > self.setup.budget / 4 / ENVELOPE && !rank.model.waits_for(entry.from)
+        })
+    }
+
+    /// Envelopes wait only past the budget, and a rank that is stuck in a send stores what fits.
     fn assert_only_matches_are_awaited(&self) {
         for (id, entry) in self.ledger.owed() {
             assert!(
-                entry.has_arrived || !entry.is_promised,
+                entry.has_arrived || !entry.is_promised || self.may_be_held_back(entry),
                 "letter {id} never arrived: {entry:?}"
             );
         }
@@ -142,7 +152,7 @@ impl Job {
             assert!(!rank.engine.has_output(), "{:?} sleeps on its output", rank.config.me);
             for send in rank.open_sends() {
                 let entry = &self.ledger.entries[send.letter];
-                assert!(entry.has_arrived, "{entry:?} is held up");
+                assert!(entry.has_arrived || self.may_be_held_back(entry), "{entry:?} is held up");
                 let peer = self.ranks[entry.letter.to.peer.index()].as_ref().expect("it is alive");
                 let mut waiting = peer.model.waiting.iter().map(|&turn| peer.model.messages[turn]);
                 let could_absorb = peer.open_sends().any(|send| send.is_stuck)

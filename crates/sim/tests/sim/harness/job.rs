@@ -17,6 +17,7 @@ pub(crate) struct Setup {
     pub(crate) profile: Profile,
     pub(crate) budget: usize,
     pub(crate) receive_limit: usize,
+    pub(crate) turn: usize,
     pub(crate) has_mishaps: bool,
 }
 
@@ -36,11 +37,11 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(setup: Setup, pool: Pool, chooser: Chooser) -> Self {
-        let Setup { ranks: expected_peers, budget, receive_limit, .. } = setup;
+        let Setup { ranks: expected_peers, budget, receive_limit, turn, .. } = setup;
         let (fabric, ports) = Fabric::new(setup.ranks, setup.profile, chooser.clone());
         let ranks = ports.into_iter().map(|port| {
             let (me, pool) = (port.id(), pool.clone());
-            Some(Rank::new(port, Config { me, budget, expected_peers, receive_limit, pool }))
+            Some(Rank::new(port, Config { me, budget, expected_peers, receive_limit, pool, turn }))
         });
         let (ranks, (ledger, wrecks, history)) = (ranks.collect(), Default::default());
         Self { fabric, chooser, pool, ledger, ranks, wrecks, history, setup }
@@ -104,6 +105,7 @@ impl Job {
                         _ = rank.finish_receive(receive(index)?, ledger)
                     }
                     Action::CancelReceive(index) => rank.cancel_receive(receive(index)?),
+                    Action::GiveUpReceive(index) => rank.give_up_receive(receive(index)?),
                     Action::DropReceive(index) => assert!(rank.abandon_receive(receive(index)?)),
                     Action::Release(index) => rank.release(claim(index)?),
                     Action::Discard(index) => rank.discard(claim(index)?, ledger),

@@ -23,6 +23,7 @@ pub(super) struct Entry {
     pub(super) is_cancelled: bool,
     pub(super) has_left: bool,
     pub(super) has_arrived: bool,
+    /// A receive has had all of it, or the program has discarded it.
     pub(super) was_matched: bool,
     pub(super) was_received: bool,
     pub(super) was_discarded: bool,

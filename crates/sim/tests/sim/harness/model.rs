@@ -3,7 +3,8 @@
 //! - A message goes to the earliest receive that accepts it, and a receive takes the earliest message.
 //! - A wrong type or a short buffer fails the receive, and leaves the message.
 //! - A receive can be cancelled until it is matched. Dropping it puts its message back in its place.
-//! - A receive whose message is withdrawn waits again, in its place.
+//! - A receive whose message is withdrawn waits again in its place, unless a later receive has taken a
+//!   message that it accepts. Then it fails.
 //! - Waiting for a rank that has gone is an error. Receives from any rank report each loss once.
 //! - Dropping such a receive unseen puts its loss back, unless it had matched a lost message.
 
@@ -37,7 +38,6 @@ pub(super) struct Message {
     /// How a receive of its bytes ends. Absent while they are on their way.
     pub(super) fate: Option<Outcome>,
     pub(super) is_gift: bool,
-    pub(super) was_matched: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +46,7 @@ struct Receive {
     target: Target,
     room: usize,
     stage: Stage,
+    is_overtaken: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,12 +96,26 @@ impl Model {
         self.receives[receive].stage == Stage::Posted
     }
 
+    pub(super) fn is_matched(&self, message: Turn) -> bool {
+        self.receives.iter().any(|receive| receive.stage == Stage::Matched(message))
+    }
+
+    pub(super) fn waits_for(&self, peer: PeerId) -> bool {
+        self.posted().iter().any(|(_, filter)| filter.source.is_none_or(|source| source == peer))
+    }
+
     pub(super) fn first_for(&self, filter: Filter) -> Option<Turn> {
         self.waiting.iter().copied().find(|&message| accepts(filter, &self.messages[message]))
     }
 
     pub(super) fn post(&mut self, filter: Filter, target: Target, room: usize) -> Turn {
-        self.receives.push(Receive { filter: Some(filter), target, room, stage: Stage::Posted });
+        self.receives.push(Receive {
+            filter: Some(filter),
+            target,
+            room,
+            stage: Stage::Posted,
+            is_overtaken: false,
+        });
         self.seek(self.receives.len() - 1, filter);
         self.receives.len() - 1
     }
@@ -112,7 +127,13 @@ impl Model {
         target: Target,
         room: usize,
     ) -> (Turn, bool) {
-        self.receives.push(Receive { filter: None, target, room, stage: Stage::Posted });
+        self.receives.push(Receive {
+            filter: None,
+            target,
+            room,
+            stage: Stage::Posted,
+            is_overtaken: false,
+        });
         (self.receives.len() - 1, self.pair(message, self.receives.len() - 1))
     }
 
@@ -165,6 +186,7 @@ impl Model {
         self.waiting.remove(&message);
         let holder =
             self.receives.iter().position(|receive| receive.stage == Stage::Matched(message));
+        let holder = holder.filter(|&turn| !self.receives[turn].is_overtaken);
         if let Some((receive, Some(filter))) = holder.map(|turn| (turn, self.receives[turn].filter))
         {
             self.receives[receive].stage = Stage::Posted;
@@ -252,8 +274,12 @@ impl Model {
             _ => (Stage::Matched(turn), true),
         };
         self.receives[receive].stage = stage;
-        self.messages[turn].was_matched |= matches!(stage, Stage::Matched(_));
+        self.receives[receive].is_overtaken = false;
         if takes {
+            for earlier in &mut self.receives[..receive] {
+                earlier.is_overtaken |=
+                    earlier.filter.is_some_and(|it| accepts(it, &self.messages[turn]));
+            }
             self.waiting.remove(&turn);
         }
         takes

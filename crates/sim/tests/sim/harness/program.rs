@@ -22,6 +22,7 @@ pub(crate) enum Action {
     ReceiveAtOnce { filter: Filter, element: &'static TypeInfo, room: usize, is_direct: bool },
     FinishReceive(usize),
     CancelReceive(usize),
+    GiveUpReceive(usize),
     DropReceive(usize),
     ReceiveClaimed(usize, Way),
     Release(usize),
@@ -82,7 +83,7 @@ impl Action {
                 Self::ReceiveAtOnce { filter, element, room, is_direct: chooser.one_in(2) }
             }
             30..34 => Self::FinishReceive(index),
-            34 => Self::CancelReceive(index),
+            34 => chooser.pick(&[Self::CancelReceive(index), Self::GiveUpReceive(index)]),
             35..37 => Self::DropReceive(index),
             37 => Self::ReceiveClaimed(index, dice.way(false)),
             38 => chooser.pick(&[Self::Release(index), Self::Discard(index)]),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 use pinwire_engine::transport::{ReadId, StreamId};
-use pinwire_engine::wire::{Control, Offer};
+use pinwire_engine::wire::{Control, Offer, Terms};
 use pinwire_engine::{BudgetUse, Config, Context, Departure, Engine, MessageId, Op, PeerId};
 use pinwire_sim::Port;
 
@@ -14,7 +14,7 @@ use super::receiving::Receiving;
 use super::sending::Sending;
 use super::tap::{Carriage, Event, Tap};
 
-pub(super) const GROUPS: [Context; 2] = [Context(0), Context(u64::MAX)];
+pub(super) const GROUPS: [Context; 2] = [Context(0), Context(u64::MAX - 1)];
 
 pub(super) struct Rank {
     pub(super) engine: Engine<Tap>,
@@ -38,6 +38,7 @@ struct Transfer {
     message: Turn,
     missing: usize,
     is_fetched: bool,
+    is_reading: bool,
 }
 
 impl Rank {
@@ -53,28 +54,31 @@ impl Rank {
 
     /// Tells the model what has passed the tap.
     pub(super) fn catch_up(&mut self, ledger: &mut Ledger) {
-        for event in self.take_events() {
+        for event in mem::take(&mut self.engine.transport().events) {
             self.apply(event, ledger);
         }
-    }
-
-    pub(super) fn take_events(&mut self) -> Vec<Event> {
-        mem::take(&mut self.engine.transport().events)
     }
 
     /// Holds the engine to the model. Called after every call of the engine.
     pub(super) fn audit(&mut self, ledger: &mut Ledger) {
         self.catch_up(ledger);
-        while let Some(peer) = self.engine.next_dial() {
+        while let Some(peer) = self.engine.notices().next_dial() {
             self.engine.transport().port.fabric().connect(self.config.me, peer);
-        }
-        for message in self.model.messages.iter().filter(|message| message.was_matched) {
-            ledger.entries[message.letter].was_matched = true;
         }
         for receive in &self.receives {
             let expected = self.model.outcome(receive.turn);
             let has_ended = self.engine.has_ended(Op::Receive(receive.id));
-            assert_eq!(has_ended, expected.is_some(), "the model has {expected:?} for {receive:?}");
+            // A long message that was stored is copied over several polls.
+            let is_copying = !has_ended
+                && self.engine.has_output()
+                && self.engine.length(Op::Receive(receive.id)) > self.config.turn;
+            let agrees = has_ended == expected.is_some() || is_copying;
+            assert!(agrees, "the model has {expected:?} for {receive:?}");
+            if let (true, Some(Outcome::Message(message))) =
+                (has_ended && receive.takes_bytes(), expected)
+            {
+                ledger.entries[self.model.messages[message].letter].was_matched = true;
+            }
         }
         for send in &mut self.sends {
             send.audit(&self.engine, ledger);
@@ -99,7 +103,7 @@ impl Rank {
         }
     }
 
-    pub(super) fn apply(&mut self, event: Event, ledger: &mut Ledger) {
+    fn apply(&mut self, event: Event, ledger: &mut Ledger) {
         match event {
             Event::Sent(to, envelope) => ledger.left(self.config.me, to, envelope),
             Event::Opened(peer) => _ = self.links.insert(peer),
@@ -120,26 +124,32 @@ impl Rank {
                         message,
                         missing,
                         is_fetched: false,
+                        is_reading: false,
                     });
                     fate = None;
                 }
                 let letter = ledger.arrived(source, self.config.me, envelope);
-                let (is_gift, was_matched) = (carriage == Carriage::Gift, false);
-                self.model.messages.push(Message {
-                    letter,
-                    source,
-                    envelope,
-                    fate,
-                    is_gift,
-                    was_matched,
-                });
+                let is_gift = carriage == Carriage::Gift;
+                self.model.messages.push(Message { letter, source, envelope, fate, is_gift });
                 self.model.offer(message);
             }
             Event::Control(peer, Control::Goodbye) => self.model.depart(peer, false),
             Event::Control(peer, Control::Withdraw(stream)) => {
-                let transfer = self.transfer(peer, stream).map(|index| &self.transfers[index]);
-                if let Some(&Transfer { message, is_fetched: false, .. }) = transfer {
-                    self.model.withdraw(message);
+                let transfer = self.transfer(peer, stream).expect("it was announced");
+                self.model.withdraw(self.transfers[transfer].message);
+            }
+            Event::Control(peer, Control::Recall(stream)) => {
+                let transfer =
+                    &self.transfers[self.transfer(peer, stream).expect("it was announced")];
+                let is_synchronous = transfer.offer.terms == Terms::Synchronous;
+                let is_awaited = match is_synchronous {
+                    true => {
+                        !ledger.entries[self.model.messages[transfer.message].letter].was_matched
+                    }
+                    false => !transfer.is_fetched,
+                };
+                if is_awaited && !transfer.is_reading && !self.model.is_matched(transfer.message) {
+                    self.model.withdraw(transfer.message);
                 }
             }
             Event::Control(peer, Control::Empty(stream)) => {
@@ -153,11 +163,13 @@ impl Rank {
                 };
                 let index = self.transfers.iter().rposition(is_it).expect("the key was offered");
                 self.transfers[index].is_fetched = true;
-                self.reads.insert(read, index);
+                self.transfers[index].is_reading = read.is_some();
+                self.reads.extend(read.map(|read| (read, index)));
             }
-            Event::ReadSucceeded(read) => {
+            Event::ReadEnded(read, succeeded) => {
                 let index = self.reads[&read];
-                self.land(Some(index), self.transfers[index].missing);
+                self.transfers[index].is_reading = false;
+                self.land(succeeded.then_some(index), self.transfers[index].missing);
             }
         }
     }

@@ -1,12 +1,11 @@
 //! A rank's receives, each made of the engine and of the model alike.
 
-use pinwire_engine::{Arrived, Cancellation, Direct, Fault, Filter, Op, ReceiveId, Target};
+use pinwire_engine::{Arrived, Cancellation, Fault, Filter, Op, ReceiveId, Target};
 use pinwire_memory::{Span, TypeInfo};
 
 use super::ledger::Ledger;
 use super::model::{Outcome, Turn};
 use super::rank::Rank;
-use super::tap::{Carriage, Event};
 
 /// What a receive's buffer holds at first.
 pub(super) const BLANK: u8 = 0x5A;
@@ -17,6 +16,12 @@ pub(super) struct Receiving {
     pub(super) turn: Turn,
     target: Target,
     given: (*const u8, usize),
+}
+
+impl Receiving {
+    pub(super) fn takes_bytes(&self) -> bool {
+        !matches!(self.target, Target::Probe | Target::Claim)
+    }
 }
 
 impl Rank {
@@ -65,9 +70,18 @@ impl Rank {
         assert_eq!(self.engine.cancel(Op::Receive(id)), expected);
     }
 
+    /// As a receive does whose time is up and whose bytes have stopped coming.
+    pub(super) fn give_up_receive(&mut self, index: usize) {
+        let Receiving { id, turn, .. } = self.receives[index];
+        if self.engine.give_up_receive(id) {
+            assert!(!self.model.is_posted(turn) && self.model.outcome(turn).is_none());
+            self.model.abandon(turn);
+        }
+    }
+
     /// Says whether the engine let go.
     pub(super) fn abandon_receive(&mut self, index: usize) -> bool {
-        let has_let_go = self.engine.abandon_receive(self.receives[index].id);
+        let has_let_go = self.engine.abandon(Op::Receive(self.receives[index].id));
         if has_let_go {
             self.model.abandon(self.receives.remove(index).turn);
         }
@@ -81,7 +95,7 @@ impl Rank {
         };
         let Receiving { turn, target, given, .. } = self.receives.remove(index);
         let outcome = self.model.outcome(turn).expect("the audit saw both end");
-        self.compare(&received.result, outcome);
+        self.compare(&received.result.map_err(|fault| *fault), outcome);
         let span = received.span;
         if matches!(target, Target::Given(_)) {
             assert_eq!((span.as_ptr(), span.len()), given, "a receive gave another buffer back");
@@ -111,37 +125,17 @@ impl Rank {
         ledger: &mut Ledger,
     ) {
         let mut into = vec![BLANK; room];
-        let result =
-            match is_direct.then(|| self.engine.receive_direct(&filter, element, &mut into)) {
-                Some(Direct::Received(arrived)) => Some(Ok(arrived)),
-                Some(Direct::NeedsRequest) => return,
-                Some(Direct::Nothing(_)) => None,
-                None => self.engine.try_receive(&filter, element, &mut into).transpose(),
-            };
-        // A message is caught as it arrives, ahead of whatever else that poll brings.
-        let mut events = self.take_events().into_iter();
-        for event in events.by_ref() {
-            self.apply(event, ledger);
-            if let (Event::Arrived(_, envelope, Carriage::Frame), Some(Ok(arrived))) =
-                (event, &result)
-                && let Some(first) = self.model.first_for(filter)
-                && first + 1 == self.model.messages.len()
-                && envelope == arrived.envelope
-                && into.starts_with(&ledger.bytes(self.model.messages[first].letter))
-            {
-                break;
-            }
-        }
+        let result = match is_direct {
+            true => self.engine.receive_now(&filter, element, &mut into, false).map(Ok),
+            false => self.engine.try_receive(&filter, element, &mut into).transpose(),
+        };
+        self.catch_up(ledger);
         let fate = self.model.first_for(filter).map(|first| self.model.messages[first].fate);
         match result {
+            None if is_direct => {}
             None | Some(Err(Fault::OverBudget(..))) => {
-                let is_right =
-                    fate.is_none() && result.is_none() || fate == Some(None) && !is_direct;
+                let is_right = fate.is_none() && result.is_none() || fate == Some(None);
                 assert!(is_right, "{result:?}, though the first message has {fate:?}");
-                // A try fetches the bytes for the next one, which their sender sees as a match.
-                if let Some(first) = self.model.first_for(filter) {
-                    self.model.messages[first].was_matched = true;
-                }
             }
             Some(result) => {
                 let turn = self.model.post(filter, Target::Given(element), room);
@@ -152,7 +146,6 @@ impl Rank {
                 }
             }
         }
-        events.for_each(|event| self.apply(event, ledger));
     }
 
     fn take_bytes(&self, message: Turn, buffer: &[u8], ledger: &mut Ledger) {

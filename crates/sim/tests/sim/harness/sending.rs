@@ -53,7 +53,7 @@ impl Rank {
     ) {
         let id = ledger.write(self.config.me, letter);
         let result = match urgency {
-            Some(urgency) => Ok(self.engine.send_direct(&letter.to, &ledger.bytes(id), urgency)),
+            Some(urgency) => Ok(self.engine.send_now(&letter.to, &ledger.bytes(id), urgency)),
             None => self.engine.try_send(&letter.to, &ledger.bytes(id)),
         };
         self.catch_up(ledger);
@@ -80,7 +80,9 @@ impl Rank {
             ledger.entries[send.letter].is_cancelled = true;
             ledger.hold_back(send.letter);
         }
-        assert!(cancellation != Cancellation::Asked || !send.mode.withdrawable);
+        assert!(
+            cancellation != Cancellation::Asked || !send.mode.withdrawable || send.mode.synchronous
+        );
         if cancellation != Cancellation::TooLate {
             send.cancellation = Some(cancellation);
         }
@@ -88,7 +90,7 @@ impl Rank {
 
     pub(super) fn abandon_send(&mut self, index: usize, ledger: &mut Ledger) {
         let send = self.sends.remove(index);
-        assert!(self.engine.abandon_send(send.id));
+        assert!(self.engine.abandon(Op::Send(send.id)));
         let entry = &mut ledger.entries[send.letter];
         // Without its result, there is no knowing whether a send failed or was cancelled.
         entry.is_promised = send.cancellation.is_none() && (entry.has_left || !send.has_ended);

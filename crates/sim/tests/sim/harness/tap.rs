@@ -4,7 +4,8 @@ use std::io;
 
 use pinwire_engine::Envelope;
 use pinwire_engine::transport::{
-    Header, Limits, PeerId, ReadId, Refused, RemoteKey, Sink, StreamId, Transport, Urgency,
+    Bulk, Frames, Header, Limits, PeerId, ReadId, Refused, RemoteAccess, RemoteKey, Sink, StreamId,
+    Urgency,
 };
 use pinwire_engine::wire::{self, Control, Frame, Offer};
 use pinwire_memory::{Payload, Span};
@@ -17,8 +18,10 @@ pub(super) enum Event {
     Arrived(PeerId, Envelope, Carriage),
     Control(PeerId, Control),
     Landed(PeerId, StreamId, usize),
-    ReadTried(PeerId, RemoteKey, ReadId),
-    ReadSucceeded(ReadId),
+    /// With the read's id, unless it was refused.
+    ReadTried(PeerId, RemoteKey, Option<ReadId>),
+    /// With whether it succeeded.
+    ReadEnded(ReadId, bool),
     Closed(PeerId),
 }
 
@@ -43,7 +46,7 @@ fn event_for(peer: PeerId, header: &Header, payload: &[u8]) -> Option<Event> {
             Some(Event::Arrived(peer, envelope, Carriage::Later(offer)))
         }
         Frame::Control(control) => Some(Event::Control(peer, control)),
-        Frame::TypeName { .. } | Frame::Remote(_) => None,
+        Frame::TypeName { .. } | Frame::Rma(_) => None,
     }
 }
 
@@ -52,7 +55,7 @@ fn envelope_of(peer: PeerId, header: &Header, payload: &[u8]) -> Option<Envelope
     Some(envelope)
 }
 
-impl Transport for Tap {
+impl Frames for Tap {
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
         let accepted = self.port.send(peer, header, payload, urgency);
         let envelope = envelope_of(peer, header, payload).filter(|_| accepted);
@@ -66,6 +69,19 @@ impl Transport for Tap {
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.port.poll(&mut Listener(sink, &mut self.events))
+    }
+
+    fn take_frame(
+        &mut self,
+        from: Option<PeerId>,
+        linger: bool,
+        take: impl FnOnce(PeerId, &Header, &[u8]) -> bool,
+    ) -> bool {
+        self.port.take_frame(from, linger, |peer, header, payload| {
+            let is_taken = take(peer, header, payload);
+            self.events.extend(event_for(peer, header, payload).filter(|_| is_taken));
+            is_taken
+        })
     }
 
     fn check(&mut self, sink: &mut impl Sink) {
@@ -91,7 +107,9 @@ impl Transport for Tap {
     fn abort(&mut self, peer: PeerId) {
         self.port.abort(peer);
     }
+}
 
+impl Bulk for Tap {
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         self.port.expose(peer, payload)
     }
@@ -104,8 +122,9 @@ impl Transport for Tap {
         len: usize,
         into: Span,
     ) -> Result<(), Span> {
-        self.events.push(Event::ReadTried(peer, key, read));
-        self.port.read(peer, read, key, len, into)
+        let result = self.port.read(peer, read, key, len, into);
+        self.events.push(Event::ReadTried(peer, key, result.is_ok().then_some(read)));
+        result
     }
 
     fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
@@ -115,6 +134,8 @@ impl Transport for Tap {
             .inspect(|()| self.events.push(Event::Sent(peer, envelope)))
     }
 }
+
+impl RemoteAccess for Tap {}
 
 impl<S: Sink> Sink for Listener<'_, S> {
     fn opened(&mut self, peer: PeerId, limits: Limits) {
@@ -147,7 +168,7 @@ impl<S: Sink> Sink for Listener<'_, S> {
     }
 
     fn read_ended(&mut self, read: ReadId, into: Span, succeeded: bool) {
-        self.1.extend(succeeded.then_some(Event::ReadSucceeded(read)));
+        self.1.push(Event::ReadEnded(read, succeeded));
         self.0.read_ended(read, into, succeeded);
     }
 

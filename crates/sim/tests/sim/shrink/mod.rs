@@ -52,7 +52,7 @@ impl Job {
         rank.finish_requests();
         let (by, generation) = (rank.me, rank.generation);
         let verdict = rank.take_verdict();
-        while let Some(peer) = rank.engine.next_dial() {
+        while let Some(peer) = rank.engine.notices().next_dial() {
             self.fabric.connect(by, peer);
         }
         let Some((survivors, completed)) = verdict else { return moved };

@@ -27,8 +27,14 @@ pub(super) struct Rank {
 impl Rank {
     pub(super) fn new(port: Port, size: usize, budget: usize, pool: Pool) -> Self {
         let me = port.id();
-        let config =
-            Config { me, budget, expected_peers: size, receive_limit: 1 << 20, pool: pool.clone() };
+        let config = Config {
+            me,
+            budget,
+            expected_peers: size,
+            receive_limit: 1 << 20,
+            pool: pool.clone(),
+            turn: 2000,
+        };
         let members: Arc<[_]> = (0..).take(size).map(PeerId).collect();
         let mut engine = Engine::new(port, config);
         engine.open_group(Context(0), members.clone());
@@ -81,7 +87,7 @@ impl Rank {
                 Op::Send(id) => self.engine.finish_send(id).map(|(_, result)| result),
                 Op::Receive(id) => self.engine.finish_receive(id).map(|received| {
                     assert_eq!(received.span.len(), LENGTHS[3], "the buffer comes back");
-                    received.result.map(|arrived| {
+                    received.result.map_err(|fault| *fault).map(|arrived| {
                         let bytes = &received.span[..arrived.envelope.len];
                         assert!(bytes.iter().all(|&byte| u32::from(byte) == arrived.source.0));
                     })
@@ -99,6 +105,7 @@ impl Rank {
 
     pub(super) fn enter(&mut self) {
         if !std::mem::replace(&mut self.has_entered, true) {
+            self.engine.expect_group(Context(self.context().0 + 2));
             assert!(self.engine.start_shrink(self.context(), Self::count(self.me)));
         }
     }

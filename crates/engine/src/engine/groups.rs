@@ -1,0 +1,97 @@
+//! The calls that open, revoke, shrink and close groups.
+
+use std::sync::Arc;
+
+use super::parts::Parts;
+use super::poll::Engine;
+use crate::envelope::{Context, Revocation};
+use crate::fault::Fault;
+use crate::membership::Verdict;
+use crate::shared::Shared;
+use crate::transport::{PeerId, Transport};
+
+impl<T: Transport> Engine<T> {
+    /// Keeps what comes for a group from now on. This must precede any peer's use of the group.
+    pub fn expect_group(&mut self, group: Context) {
+        self.parts.shared.groups.expect(group);
+    }
+
+    /// Says who can send in a group, this engine included.
+    pub fn open_group(&mut self, group: Context, members: Arc<[PeerId]>) {
+        let Shared { groups, links, .. } = &mut self.parts.shared;
+        let others = members.iter().copied().filter(|&id| id != links.me());
+        let departed = others.filter_map(|id| Some((id, links.departure(id)?)));
+        groups.open(group, members.clone(), departed);
+        self.parts.with_shrinks(|shrinks, shared| shrinks.hear_early_words(shared, group));
+        self.pump();
+    }
+
+    /// Forgets a group that is open or expected, and discards its messages, now and later.
+    pub fn close_group(&mut self, group: Context) {
+        self.end_group(group, |_, _| ());
+    }
+
+    /// As [`Engine::close_group`], but the guests that this dismisses see a failure.
+    pub fn desert_group(&mut self, group: Context) {
+        self.end_group(group, Parts::desert);
+    }
+
+    fn end_group(&mut self, group: Context, on_dismissal: fn(&mut Parts, PeerId)) {
+        for &id in self.parts.shared.groups.close(group).iter() {
+            if self.parts.shared.links.is_guest(id) && !self.parts.shared.groups.has_member(id) {
+                on_dismissal(&mut self.parts, id);
+                self.parts.shared.links.dismiss(id);
+            }
+        }
+        self.parts.inbound.discard_refused(&mut self.parts.shared, Some(group));
+        self.parts.with_shrinks(|shrinks, shared| shrinks.hear_early_words(shared, group));
+        self.resign(group);
+    }
+
+    /// Has a peer's link, which is attached, last only while some open group has the peer.
+    pub fn admit_guest(&mut self, id: PeerId) {
+        self.parts.shared.links.admit_guest(id);
+    }
+
+    /// Fails the receives and discards the messages that `revocation` covers, now and later, here
+    /// and at `members`. Returns the revocation in force, which may be an earlier one.
+    pub fn revoke(&mut self, revocation: Revocation, members: &Arc<[PeerId]>) -> Revocation {
+        let in_force = self.parts.revoke(revocation);
+        self.parts.revocations.spread(&mut self.parts.shared.links, in_force, members);
+        self.pump();
+        in_force
+    }
+
+    /// Revokes an open group for all of its members, and enters their agreement with this many
+    /// collectives complete. Returns `false` if this engine has entered before.
+    pub fn start_shrink(&mut self, group: Context, completed: u64) -> bool {
+        let is_first = self.parts.with_shrinks(|it, shared| it.enter(shared, group, completed));
+        self.pump();
+        is_first
+    }
+
+    /// Whether a member has begun to shrink this group.
+    pub fn is_shrinking(&self, group: Context) -> bool {
+        self.parts.shared.groups.is_shrinking(group)
+    }
+
+    /// How a group's agreement ended, if it has.
+    pub fn verdict(&self, group: Context) -> Result<Option<&Verdict>, Fault> {
+        match self.parts.shrinks.verdict(group) {
+            None if self.parts.shared.links.is_leaving() => Err(Fault::Closed),
+            verdict => Ok(verdict),
+        }
+    }
+
+    /// Whether an agreement can go on only if [`Engine::peer_gone`] confirms some exits. That may
+    /// never happen, so the owner should wait a while and then [`Engine::resign`].
+    pub fn lacks_quorum(&self, group: Context) -> bool {
+        self.parts.shrinks.lacks_quorum(group)
+    }
+
+    /// Ends this engine's part in a group's agreement, if one is under way.
+    pub fn resign(&mut self, group: Context) {
+        self.parts.with_shrinks(|shrinks, shared| shrinks.resign(shared, group));
+        self.pump();
+    }
+}

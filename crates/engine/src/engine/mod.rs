@@ -1,0 +1,17 @@
+//! The top level, which drives the parts.
+//!
+//! `parts` holds them, and passes word of a failure from one to the others. `arrivals` routes what the
+//! transport reports, and `poll` sends what is queued. The other files are the engine's calls.
+
+mod arrivals;
+mod ending;
+mod groups;
+mod messages;
+mod operations;
+mod parts;
+mod poll;
+mod windows;
+
+pub use self::operations::{Counters, Errand, Obstacle};
+pub use self::parts::Config;
+pub use self::poll::Engine;

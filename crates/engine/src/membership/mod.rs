@@ -1,0 +1,9 @@
+//! What the members of a group do together when one of them fails.
+
+mod agreement;
+mod revocation;
+mod shrink;
+
+pub use self::agreement::{Plan, Verdict};
+pub(crate) use self::revocation::Revocations;
+pub(crate) use self::shrink::{Effect, Shrinks};

@@ -1,0 +1,309 @@
+//! Flow control: one budget bounds the messages that wait for a receive.
+//!
+//! Every byte of the budget is free, granted to a peer as credit, or charged to a stored message. A
+//! peer spends credit to send a payload unasked. With none it sends only the envelope, and the payload
+//! is fetched when there is room or a receive.
+//!
+//! Envelopes take memory too, so they are granted by count. Once too many wait, a peer gets more only
+//! when a receive could be waiting for a message that is behind them.
+
+use std::collections::VecDeque;
+
+use super::storage::footprint;
+use crate::links::Links;
+use crate::tables::PerPeer;
+use crate::transport::PeerId;
+use crate::wire::{Control, Grant};
+
+/// Covers the engine's own records of one stored message.
+const OVERHEAD: usize = 512;
+const LARGEST_SHARE: usize = 4 << 20;
+const MOST_ENVELOPES: usize = 1024;
+
+/// What a payload of this length takes from the budget. Both ends must agree on it.
+#[inline]
+pub(super) fn cost(len: usize) -> usize {
+    footprint(len) + OVERHEAD
+}
+
+/// A count of messages, and of their payload bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) messages: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, len: usize) {
+        self.messages += 1;
+        self.bytes = self.bytes.wrapping_add(len as u64);
+    }
+}
+
+/// What a sender may still send to one peer.
+#[derive(Debug, Default)]
+pub(super) struct Allowance {
+    credit: usize,
+    /// Absent before the first grant.
+    low_water: Option<usize>,
+    envelopes: usize,
+    spent: Totals,
+}
+
+impl Allowance {
+    pub(super) fn add(&mut self, grant: Grant) {
+        self.credit = self.credit.saturating_add(grant.bytes);
+        self.envelopes = self.envelopes.saturating_add(grant.envelopes);
+        self.low_water = Some(grant.low_water);
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.low_water.is_some()
+    }
+
+    #[inline]
+    pub(super) fn covers(&self, len: usize) -> bool {
+        cost(len) <= self.credit
+    }
+
+    /// Whether a payload that is not covered should wait, since the receiver owes a grant.
+    pub(super) fn may_cover_soon(&self, len: usize) -> bool {
+        self.low_water.is_none_or(|low_water| cost(len) <= low_water)
+    }
+
+    pub(super) fn has_envelope(&self) -> bool {
+        self.envelopes > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn spend_credit(&mut self, len: usize) {
+        self.credit -= cost(len);
+        self.spent.add(len);
+    }
+
+    pub(super) fn spend_envelope(&mut self, len: usize) {
+        self.envelopes -= 1;
+        self.spent.add(len);
+    }
+
+    pub(super) fn spent(&self) -> Totals {
+        self.spent
+    }
+}
+
+/// The receiver's view of one peer's [`Allowance`].
+#[derive(Debug, Default)]
+struct Account {
+    credit: usize,
+    /// What the peer was last told. Zero while it waits in [`Budget::without_credit`].
+    low_water: usize,
+    envelopes: usize,
+    spent: Totals,
+}
+
+/// What one message takes from the budget.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Charge {
+    #[default]
+    Nothing,
+    Envelope,
+    Bytes(usize),
+}
+
+/// Where an engine's budget is. The three parts add up to the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BudgetUse {
+    /// Not spoken for.
+    pub free: usize,
+    /// Peers' credit, including what they spent on frames still on their way.
+    pub granted: usize,
+    /// Charged to stored messages.
+    pub stored: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Budget {
+    total: usize,
+    expected_peers: usize,
+    free: usize,
+    /// How many messages are charged as envelopes.
+    envelopes: usize,
+    accounts: PerPeer<Account>,
+    /// Peers that were told that there is no more credit for now.
+    without_credit: VecDeque<PeerId>,
+    without_envelopes: Vec<PeerId>,
+}
+
+impl Budget {
+    pub(super) fn new(total: usize, expected_peers: usize) -> Self {
+        Self { total, expected_peers, free: total, ..Self::default() }
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.total
+    }
+
+    pub(super) fn open_account(&mut self, peer: PeerId, links: &mut Links) {
+        self.top_up(peer, self.batch(links), links);
+    }
+
+    /// Takes back a peer's credit, when its link has closed.
+    pub(super) fn close_account(&mut self, peer: PeerId) {
+        self.free += std::mem::take(&mut self.accounts.entry(peer).credit);
+        self.without_credit.retain(|&other| other != peer);
+        self.without_envelopes.retain(|&other| other != peer);
+    }
+
+    pub(super) fn forget(&mut self, peer: PeerId) {
+        self.accounts.remove(peer);
+    }
+
+    pub(super) fn spent_by(&self, peer: PeerId) -> Totals {
+        self.accounts.get(peer).map(|account| account.spent).unwrap_or_default()
+    }
+
+    /// Takes the price of an unasked payload from its sender's credit. `None` if it had too little.
+    #[inline(always)]
+    pub(super) fn take_credit(
+        &mut self,
+        source: PeerId,
+        len: usize,
+        links: &mut Links,
+    ) -> Option<Charge> {
+        let account = self.accounts.get_mut(source)?;
+        account.credit = account.credit.checked_sub(cost(len))?;
+        account.spent.add(len);
+        if account.credit < account.low_water {
+            self.top_up(source, 0, links);
+        }
+        Some(Charge::Bytes(cost(len)))
+    }
+
+    /// Counts a message that is not paid for. `None` if its sender was not granted one.
+    pub(super) fn take_envelope(&mut self, source: PeerId, len: usize) -> Option<Charge> {
+        let account = self.accounts.get_mut(source)?;
+        account.envelopes = account.envelopes.checked_sub(1)?;
+        account.spent.add(len);
+        self.envelopes += 1;
+        Some(Charge::Envelope)
+    }
+
+    /// Grants a peer more envelopes if it is running out, and they are `awaited` or there is room.
+    pub(super) fn review(&mut self, id: PeerId, awaited: impl FnOnce() -> bool, links: &mut Links) {
+        let is_running_out = self.accounts.entry(id).envelopes <= self.batch(links) / 2;
+        if is_running_out && !self.without_envelopes.contains(&id) {
+            match self.has_room_for_envelopes() || awaited() {
+                true => self.grant_envelopes(id, links),
+                false => self.without_envelopes.push(id),
+            }
+        }
+    }
+
+    /// Lets a source, or any, send more, since a receive has found nothing from it.
+    #[inline]
+    pub(super) fn ask(&mut self, source: Option<PeerId>, links: &mut Links) {
+        if !self.without_envelopes.is_empty() {
+            self.relieve(source, links);
+        }
+    }
+
+    pub(super) fn has_room_for(&self, len: usize) -> bool {
+        cost(len) <= self.free
+    }
+
+    /// Charges for a payload that there is room for.
+    pub(super) fn charge(&mut self, len: usize) -> Charge {
+        self.free -= cost(len);
+        Charge::Bytes(cost(len))
+    }
+
+    #[inline]
+    pub(super) fn refund(&mut self, charge: Charge) {
+        match charge {
+            Charge::Nothing => {}
+            Charge::Envelope => self.envelopes -= 1,
+            Charge::Bytes(bytes) => self.free += bytes,
+        }
+    }
+
+    /// Whether any peer waits for room.
+    #[inline]
+    pub(super) fn is_contended(&self) -> bool {
+        !self.without_credit.is_empty() | !self.without_envelopes.is_empty()
+    }
+
+    /// Grants what has come free to the peers that wait for it.
+    pub(super) fn share(&mut self, links: &mut Links) {
+        while let Some(&id) = self.without_credit.front()
+            && let Some(bytes) = self.refill(id, links)
+        {
+            self.without_credit.pop_front();
+            self.grant(id, bytes, 0, links);
+        }
+        if self.has_room_for_envelopes() {
+            self.ask(None, links);
+        }
+    }
+
+    pub(super) fn usage(&self, charges: impl Iterator<Item = Charge>) -> BudgetUse {
+        let bytes = |charge| if let Charge::Bytes(bytes) = charge { bytes } else { 0 };
+        let granted = self.accounts.iter().map(|(_, account)| account.credit).sum();
+        BudgetUse { free: self.free, granted, stored: charges.map(bytes).sum() }
+    }
+
+    /// Refills a peer's credit, or tells it that it must do without.
+    #[cold]
+    fn top_up(&mut self, id: PeerId, envelopes: usize, links: &mut Links) {
+        let bytes = self.refill(id, links).unwrap_or_else(|| {
+            self.accounts.entry(id).low_water = 0;
+            self.without_credit.push_back(id);
+            0
+        });
+        self.grant(id, bytes, envelopes, links);
+    }
+
+    /// Takes from the free part what a peer lacks of its share, if there is that much.
+    fn refill(&mut self, id: PeerId, links: &Links) -> Option<usize> {
+        let share = self.share_of_each(links);
+        let account = self.accounts.entry(id);
+        let bytes = share.saturating_sub(account.credit);
+        self.free = self.free.checked_sub(bytes)?;
+        account.low_water = share / 2;
+        Some(bytes)
+    }
+
+    #[cold]
+    fn relieve(&mut self, source: Option<PeerId>, links: &mut Links) {
+        let is_asked = |id: &PeerId| source.is_none_or(|source| source == *id);
+        while let Some(index) = self.without_envelopes.iter().position(is_asked) {
+            let id = self.without_envelopes.swap_remove(index);
+            self.grant_envelopes(id, links);
+        }
+    }
+
+    fn grant_envelopes(&mut self, id: PeerId, links: &mut Links) {
+        self.grant(id, 0, self.batch(links), links);
+    }
+
+    fn grant(&mut self, id: PeerId, bytes: usize, envelopes: usize, links: &mut Links) {
+        let account = self.accounts.entry(id);
+        account.credit += bytes;
+        account.envelopes += envelopes;
+        links.tell(id, Control::Credit(Grant { bytes, low_water: account.low_water, envelopes }));
+    }
+
+    /// Idle peers' credit should leave most of the budget for messages that do come.
+    fn share_of_each(&self, links: &Links) -> usize {
+        (self.total / 4 / self.expected_peers.max(links.count()).max(1)).min(LARGEST_SHARE)
+    }
+
+    /// How many envelopes are granted at a time.
+    fn batch(&self, links: &Links) -> usize {
+        (self.share_of_each(links) / OVERHEAD).clamp(2, MOST_ENVELOPES)
+    }
+
+    fn has_room_for_envelopes(&self) -> bool {
+        self.envelopes <= self.total / 4 / OVERHEAD
+    }
+}

@@ -1,0 +1,172 @@
+//! The record of each send, from its start until it is finished.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use pinwire_memory::{Payload, Span};
+use slab::Slab;
+
+use crate::envelope::Address;
+use crate::fault::Fault;
+use crate::notices::{Notices, Op, SendId};
+use crate::tables::Trim;
+use crate::transport::{PeerId, StreamId};
+
+/// How to send. By default a send ends when its payload is no longer needed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SendMode {
+    /// It ends only once a receive has all of it.
+    pub synchronous: bool,
+    /// The payload itself goes to the receiver, where the transport can do that.
+    pub gift: bool,
+    /// The payload is never exposed, so that cancelling needs no answer from the receiver.
+    pub withdrawable: bool,
+}
+
+/// What came of [`Engine::cancel`](crate::Engine::cancel).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cancellation {
+    /// The operation has ended with [`Fault::Cancelled`].
+    Done,
+    /// The receiver may have the payload, and has been asked to drop it.
+    Asked,
+    /// The operation goes on, or has ended, as if nothing had been asked.
+    TooLate,
+}
+
+#[derive(Debug)]
+pub(crate) struct Send {
+    pub(super) to: Address,
+    pub(super) payload: Payload,
+    pub(super) mode: SendMode,
+    /// Present once it has been announced.
+    pub(super) stream: Option<StreamId>,
+    result: Option<Result<(), Fault>>,
+    /// Nobody will finish it, so it is removed when it ends.
+    is_abandoned: bool,
+    is_stuck: bool,
+    /// A shrink has dealt with its loss.
+    is_written_off: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Sends {
+    sends: Slab<Send>,
+    stuck: usize,
+    /// For each peer, why the first abandoned send that failed did so.
+    undelivered: BTreeMap<PeerId, Fault>,
+}
+
+impl Sends {
+    pub(super) fn start(
+        &mut self,
+        to: Address,
+        payload: Payload,
+        mode: SendMode,
+        notices: &mut Notices,
+    ) -> SendId {
+        notices.begin_work();
+        let (stream, result, is_abandoned, is_stuck, is_written_off) = Default::default();
+        let send =
+            Send { to, payload, mode, stream, result, is_abandoned, is_stuck, is_written_off };
+        SendId(self.sends.insert(send))
+    }
+
+    pub(super) fn get(&self, id: SendId) -> &Send {
+        &self.sends[id.0]
+    }
+
+    pub(super) fn get_mut(&mut self, id: SendId) -> &mut Send {
+        &mut self.sends[id.0]
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.sends.len()
+    }
+
+    #[inline]
+    pub(super) fn result(&self, id: SendId) -> Option<&Result<(), Fault>> {
+        self.sends[id.0].result.as_ref()
+    }
+
+    /// The send must be in no queue.
+    pub(super) fn end(&mut self, id: SendId, result: Result<(), Fault>, notices: &mut Notices) {
+        let send = &mut self.sends[id.0];
+        self.stuck -= usize::from(mem::take(&mut send.is_stuck));
+        send.result = Some(result);
+        if send.is_abandoned {
+            self.remove_unseen(id);
+        }
+        notices.end(Op::Send(id));
+    }
+
+    pub(super) fn finish(&mut self, id: SendId) -> Option<(Payload, Result<(), Fault>)> {
+        let result = self.sends[id.0].result.take()?;
+        Some((self.sends.remove(id.0).payload, result))
+    }
+
+    /// Says whether it was done, which takes memory if the payload is a loan.
+    pub(super) fn abandon(&mut self, id: SendId, notices: &mut Notices) -> bool {
+        let send = &mut self.sends[id.0];
+        if send.result.is_some() {
+            self.remove_unseen(id);
+            return true;
+        }
+        if send.payload.is_loan() {
+            let Ok(copy) = Span::copy_of(&send.payload) else { return false };
+            send.payload = Payload::Owned(copy);
+        }
+        send.is_abandoned = true;
+        self.stuck -= usize::from(mem::take(&mut send.is_stuck));
+        notices.wake(Op::Send(id));
+        true
+    }
+
+    pub(super) fn mark_stuck(&mut self, id: SendId) {
+        let send = &mut self.sends[id.0];
+        if send.result.is_none() {
+            self.stuck += usize::from(!mem::replace(&mut send.is_stuck, true));
+        }
+    }
+
+    #[inline]
+    pub(super) fn any_stuck(&self) -> bool {
+        self.stuck > 0
+    }
+
+    pub(super) fn undelivered(&self) -> Option<&Fault> {
+        self.undelivered.values().next()
+    }
+
+    /// Keeps the failures of the sends that `is_moot` picks out of [`Sends::undelivered`].
+    pub(super) fn write_off(&mut self, is_moot: impl Fn(&Address) -> bool) {
+        self.sends.iter_mut().for_each(|(_, send)| send.is_written_off |= is_moot(&send.to));
+    }
+
+    /// Does that for all sends to these peers, past ones too.
+    pub(super) fn write_off_peers(&mut self, peers: &[PeerId]) {
+        self.write_off(|to| peers.contains(&to.peer));
+        self.undelivered.retain(|peer, _| !peers.contains(peer));
+    }
+
+    /// Guests come and go without end, so the failure of one is kept only if it is the only one.
+    pub(super) fn forget(&mut self, guest: PeerId) {
+        if self.undelivered.len() > 1 {
+            self.undelivered.remove(&guest);
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.sends.trim();
+    }
+
+    fn remove_unseen(&mut self, id: SendId) {
+        let send = self.sends.remove(id.0);
+        if let Some(Err(fault)) = send.result
+            && !fault.is_deliberate()
+            && !send.is_written_off
+        {
+            self.undelivered.entry(send.to.peer).or_insert(fault);
+        }
+    }
+}

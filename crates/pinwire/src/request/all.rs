@@ -1,0 +1,154 @@
+//! Waiting for all of several requests.
+
+use std::time::Duration;
+
+use super::{Request, State};
+use crate::Result;
+
+/// While [`wait_all`] waits for one request, it looks at the others after these times, doubling.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
+/// Waits for a `Vec`, an array or a tuple of requests, and returns their results in the same shape.
+///
+/// It returns the first failure that it meets, and drops the other requests: their sends are still
+/// delivered, and their messages go back to be received again.
+pub fn wait_all<R: Requests>(requests: R) -> Result<R::Output> {
+    requests.wait_all()
+}
+
+/// What [`wait_all`] takes: a `Vec` or array of requests, or a tuple of up to eight.
+pub trait Requests: sealed::Sealed {
+    /// Their results.
+    type Output;
+
+    #[doc(hidden)]
+    fn wait_all(self) -> Result<Self::Output>;
+}
+
+mod sealed {
+    pub(crate) trait Sealed {}
+}
+
+/// A request of any type.
+trait Pending {
+    /// Says whether it has ended within `time`, or at once. It takes only a failure, so that a drop
+    /// can still put a message back.
+    fn settle(&mut self, time: Option<Duration>) -> Result<bool>;
+    fn stall_after(&self) -> Duration;
+    fn report(&self);
+}
+
+impl<T> Pending for Request<T> {
+    #[inline]
+    fn settle(&mut self, time: Option<Duration>) -> Result<bool> {
+        let has_failed = self.poll_failure().or_else(|| {
+            let has_ended = time.map(|time| self.wait_timeout(time));
+            has_ended.unwrap_or_else(|| self.has_ended(false)).then(|| self.poll_failure())?
+        });
+        match has_failed {
+            Some(true) => self.finish().map(|_| true),
+            _ => Ok(has_failed.is_some()),
+        }
+    }
+
+    fn stall_after(&self) -> Duration {
+        self.group().map_or(Duration::MAX, |group| group.driver().policy().stall_after)
+    }
+
+    fn report(&self) {
+        match &self.0 {
+            State::Pending(op, _) | State::Value(op, _) => op.report_stall(),
+            _ => self.group().into_iter().for_each(|group| group.report_wait(self.awaited())),
+        }
+    }
+}
+
+/// Waits for each in turn, but notices a later one's failure, for which the earlier may be waiting.
+#[inline]
+fn settle_all<R, P: Pending + ?Sized>(
+    mut requests: &mut [R],
+    get: fn(&mut R) -> &mut P,
+) -> Result<()> {
+    while let [first, rest @ ..] = requests {
+        let (first, mut time, mut waited) = (get(first), FIRST_LOOK, Duration::ZERO);
+        while !first.settle(Some(time))? {
+            rest.iter_mut().try_for_each(|request| get(request).settle(None).map(drop))?;
+            let stall = first.stall_after();
+            if (waited..waited + time).contains(&stall) {
+                first.report();
+            }
+            // A longer wait would make a report of its own.
+            (time, waited) = ((2 * time).min(LAST_LOOK).min(stall / 2), waited + time);
+        }
+        requests = rest;
+    }
+    Ok(())
+}
+
+/// Waits for every request, and gives `keep` their results in order, unless any fails.
+#[inline]
+fn wait_for_slice<T>(requests: &mut [Request<T>], mut keep: impl FnMut(usize, T)) -> Result<()> {
+    settle_all(requests, |request| request)?;
+    // Values can still fail, so nothing is kept until they have all been decoded.
+    let mut values = Vec::new();
+    for (index, request) in requests.iter_mut().enumerate() {
+        values.extend(request.decode()?.map(|decoded| (index, decoded)));
+    }
+    let mut values = values.into_iter().peekable();
+    for (index, request) in requests.iter_mut().enumerate() {
+        let decoded = values.next_if(|(at, _)| *at == index).map(|(_, decoded)| decoded);
+        keep(index, request.finish_with(decoded)?);
+    }
+    Ok(())
+}
+
+impl<T> sealed::Sealed for Vec<Request<T>> {}
+
+impl<T> Requests for Vec<Request<T>> {
+    type Output = Vec<T>;
+
+    fn wait_all(mut self) -> Result<Vec<T>> {
+        let mut results = Vec::with_capacity(self.len());
+        wait_for_slice(&mut self, |_, result| results.push(result)).map(|()| results)
+    }
+}
+
+impl<T, const N: usize> sealed::Sealed for [Request<T>; N] {}
+
+impl<T, const N: usize> Requests for [Request<T>; N] {
+    type Output = [T; N];
+
+    fn wait_all(mut self) -> Result<[T; N]> {
+        let mut results = [const { None }; N];
+        wait_for_slice(&mut self, |index, result| results[index] = Some(result))?;
+        Ok(results.map(|result| result.expect("every request has given its result")))
+    }
+}
+
+macro_rules! tuples {
+    ($(($($T:ident $index:tt),+))+) => {$(
+        impl<$($T),+> sealed::Sealed for ($(Request<$T>,)+) {}
+
+        impl<$($T),+> Requests for ($(Request<$T>,)+) {
+            type Output = ($($T,)+);
+
+            fn wait_all(mut self) -> Result<Self::Output> {
+                settle_all(&mut [$(&mut self.$index as &mut dyn Pending),+], |request| &mut **request)?;
+                let decoded = ($(self.$index.decode()?,)+);
+                Ok(($(self.$index.finish_with(decoded.$index)?,)+))
+            }
+        }
+    )+};
+}
+
+tuples! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}

@@ -1,0 +1,115 @@
+//! Waiting for whichever of several requests ends.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+use super::Request;
+use crate::Result;
+use crate::startup::Engine;
+
+/// Removing a request moves all that are behind it. On average a call moves about this many at most.
+const MOVES_PER_CALL: usize = 64;
+
+/// Waits until one of the requests has ended, removes it, and returns its former index and its
+/// result. The others keep their order. Returns `None` if there are no requests.
+///
+/// Of several that have ended it takes the first. In a list of more than 64 it mostly takes the last,
+/// so that emptying the list takes linear time, but often enough the first that none is starved.
+pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)> {
+    let takes_first = may_move_all(requests.len());
+    let (mut since, mut waker, mut is_reported) = (None, None, false);
+    let index = loop {
+        if let Some(index) = find_ended(requests, takes_first) {
+            break index;
+        }
+        let first = requests.first()?;
+        let Some(group) = first.group().cloned() else { continue };
+        let keeps_polling = group.driver().keeps_polling(&mut since);
+        let waited = since.unwrap_or_else(Instant::now).elapsed();
+        let until_report = group.driver().policy().stall_after.saturating_sub(waited);
+        if until_report.is_zero() && !std::mem::replace(&mut is_reported, true) {
+            let (count, first) = (requests.len(), first.awaited());
+            group.report_wait(format_args!("any of {count} requests, the first for {first}"));
+        }
+        if keeps_polling {
+            continue;
+        }
+        let waker = waker.get_or_insert_with(|| Waker::from(Arc::new(Unpark(thread::current()))));
+        if !requests.iter_mut().any(|request| request.has_ended_or_wakes(waker)) {
+            let groups = requests.iter().filter_map(Request::group);
+            groups.for_each(|group| group.driver().leave_to_helper());
+            if is_reported { thread::park() } else { thread::park_timeout(until_report) }
+        }
+    };
+    Some((index, requests.remove(index).wait()))
+}
+
+/// Polls each engine once on the way.
+fn find_ended<T>(requests: &mut [Request<T>], takes_first: bool) -> Option<usize> {
+    if !takes_first {
+        take_in_arrivals(requests);
+    }
+    let mut polled = None;
+    let has_ended = |request: &mut Request<T>| {
+        let endpoint = request.group().map(|group| Arc::as_ptr(group.endpoint()));
+        request.has_ended(std::mem::replace(&mut polled, endpoint) != endpoint)
+    };
+    match takes_first {
+        true => requests.iter_mut().position(has_ended),
+        false => requests.iter_mut().rposition(has_ended),
+    }
+}
+
+/// Polls for about as long as a search of the list would take, or while that brings messages, since
+/// the search is short once the last request has ended.
+fn take_in_arrivals<T>(requests: &mut [Request<T>]) {
+    let (count, mut idle_polls) = (requests.len(), requests.len() / MOVES_PER_CALL);
+    let Some(last) = requests.last_mut() else { return };
+    for _ in 0..count {
+        if idle_polls == 0 || last.has_ended(false) {
+            break;
+        }
+        idle_polls -= usize::from(!last.group().is_some_and(|it| it.driver().with(Engine::poll)));
+    }
+}
+
+fn may_move_all(count: usize) -> bool {
+    thread_local!(static SAVED: Cell<usize> = const { Cell::new(0) });
+    if count <= MOVES_PER_CALL {
+        return true;
+    }
+    let saved = SAVED.get() + MOVES_PER_CALL;
+    SAVED.set(if saved >= count { 0 } else { saved });
+    saved >= count
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Builder, Group};
+
+    #[test]
+    fn head_to_head_sends_end_in_a_spinning_wait_any() {
+        const LEN: usize = 4 << 20;
+        let rank = |world: Group| {
+            let (other, long) = (1 - world.rank(), Duration::from_secs(30));
+            let send = world.to(other).timeout(long).start_send(vec![7u8; LEN]);
+            wait_any(&mut vec![send]).unwrap().1.unwrap();
+            world.from(other).timeout(long).recv_vec::<u8>().unwrap().1.len
+        };
+        assert_eq!(Builder::new().wait_spins(true).local(2, rank).unwrap(), [LEN; 2]);
+    }
+}
