@@ -15,7 +15,7 @@ fn every_rule_names_tests_that_exist() {
         for test in tests.split(',').map(|test| test.trim().trim_matches('`')) {
             let (module, name) = test.split_once("::").unwrap_or_else(|| panic!("no test: {rule}"));
             let file = match module {
-                "interop" => "../interop/tests/interop.rs".into(),
+                "interop" => "../../testing/interop/tests/interop.rs".into(),
                 "conversions" | "generated" | "names" | "plain" => {
                     format!("tests/values/{module}.rs")
                 }

@@ -12,7 +12,7 @@ use crate::{checkout, read};
 
 #[test]
 fn classic_mistakes_do_not_compile_and_their_corrections_run() {
-    let tests = checkout().join("crates/manual/tests").canonicalize().unwrap();
+    let tests = checkout().join("testing/manual/tests").canonicalize().unwrap();
     let entries = fs::read_dir(tests.join("refused")).unwrap();
     let refused: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
     let corrected = tests.join("accepted/corrected.rs");
