@@ -8,7 +8,7 @@ use crate::cells::Cells;
 use crate::chunks::CHUNKS_SIZE;
 use crate::copy::PAGE;
 use crate::ring::RING_SIZE;
-use crate::signal::{Door, SIGNAL_SIZE};
+use crate::signal::{Doorbell, SIGNAL_SIZE};
 
 pub(crate) const VERSION: u64 = u64::from_be_bytes(*b"pwshm\0\x02\0");
 
@@ -31,14 +31,14 @@ pub(crate) mod kind {
     pub(crate) const HOMECOMING: u8 = 5;
     /// A gift was dropped. The header starts with its token.
     pub(crate) const RELEASE: u8 = 6;
-    /// A whole stream in the sender's own memory. See [`peek`](crate::peek).
+    /// A whole stream in the sender's own memory. See [`cma`](crate::cma).
     pub(crate) const OFFER: u8 = 7;
 }
 
 /// The memory that a rank shows to all its peers.
 #[derive(Debug)]
 pub(crate) struct Home {
-    pub(crate) door: Door,
+    pub(crate) doorbell: Doorbell,
     pub(crate) chunks: Cells<CHUNKS_SIZE>,
 }
 
@@ -46,7 +46,7 @@ impl Home {
     pub(crate) const SIZE: usize = PAGE + CHUNKS_SIZE;
 
     pub(crate) fn new(region: &Arc<Region>) -> Self {
-        Self { door: Door(Cells::new(region, 0)), chunks: Cells::new(region, PAGE) }
+        Self { doorbell: Doorbell(Cells::new(region, 0)), chunks: Cells::new(region, PAGE) }
     }
 }
 

@@ -12,16 +12,16 @@ mod barrier;
 mod cells;
 mod channel;
 mod chunks;
+mod cma;
 mod copy;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod gifts;
 mod handshake;
 mod layout;
-mod peek;
+mod quarantine;
 mod reads;
 mod regions;
-mod remains;
 mod ring;
 mod roster;
 mod shm;

@@ -5,7 +5,7 @@ use std::{hint, mem};
 use pinwire_engine::transport::PeerId;
 
 use crate::channel::{Channel, LINGER};
-use crate::signal::{self, Door, KNOCKERS};
+use crate::signal::{self, Doorbell, KNOCKERS};
 
 /// A channel is either watched, or parked with a request for a knock that has not been answered.
 #[derive(Debug, Default)]
@@ -96,8 +96,8 @@ impl Roster {
 
     /// Watches every peer that may have knocked.
     #[cold]
-    pub(crate) fn answer(&mut self, door: &Door) {
-        for knocker in door.answer() {
+    pub(crate) fn answer(&mut self, doorbell: &Doorbell) {
+        for knocker in doorbell.answer() {
             for index in (knocker..self.seats.len()).step_by(KNOCKERS) {
                 self.watch(PeerId(index as u32));
             }
@@ -109,7 +109,7 @@ impl Roster {
     }
 
     /// Parks the watched channels that `is_idle` picks, unless they turn out to have work. This
-    /// settles the door too.
+    /// settles the doorbell too.
     #[cold]
     pub(crate) fn park(&mut self, mut is_idle: impl FnMut(&mut Channel) -> bool) {
         let mut busy = 0;

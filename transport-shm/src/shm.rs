@@ -15,8 +15,8 @@ use crate::chunks::Chunks;
 use crate::gifts::{Departed, Lending, Releases};
 use crate::handshake::{Handshaker, Link};
 use crate::layout::{Home, kind};
+use crate::quarantine::{self, Quarantine};
 use crate::regions::Shown;
-use crate::remains::{self, Remains};
 use crate::roster::Roster;
 use crate::socket::Contents;
 use crate::spare::Spare;
@@ -36,7 +36,7 @@ pub struct Shm {
     turns: usize,
     commons: Commons,
     releases: Releases,
-    remains: Vec<Remains>,
+    quarantine: Vec<Quarantine>,
     handshaker: Handshaker,
 }
 
@@ -53,10 +53,10 @@ impl Shm {
     pub fn with_lending_limit(lendable: usize) -> io::Result<Self> {
         // Registers now, before the caller starts threads that would make it slow.
         barrier::is_asymmetric();
-        remains::bequeath([]);
+        quarantine::adopt([]);
         let home = Arc::new(Region::create(Home::SIZE)?);
-        let Home { door, chunks } = Home::new(&home);
-        let waker = Arc::new(Waker::new(door)?);
+        let Home { doorbell, chunks } = Home::new(&home);
+        let waker = Arc::new(Waker::new(doorbell)?);
         let mut spare = Spare::default();
         spare.reserve();
         Ok(Self {
@@ -71,7 +71,7 @@ impl Shm {
                 lending: Lending::new(lendable),
                 departed: Departed::default(),
             },
-            remains: Vec::new(),
+            quarantine: Vec::new(),
             handshaker: Handshaker { home },
         })
     }
@@ -125,15 +125,15 @@ impl Shm {
         channel.report_end(sink);
         channel.reclaim(&mut self.commons.chunks);
         self.commons.shown.forget(peer);
-        self.remains.push(channel.into_remains(&mut self.commons.departed));
-        self.sweep_remains();
+        self.quarantine.push(channel.into_quarantine(&mut self.commons.departed));
+        self.sweep_quarantine();
     }
 
-    fn sweep_remains(&mut self) {
-        for remains in self.remains.extract_if(.., |remains| remains.is_released()) {
-            self.commons.waker.unwatch(&remains.listener);
-            remains.loans.release_all(&mut self.commons.lending);
-            remains.chunks.into_iter().for_each(|chunk| self.commons.chunks.put_back(chunk));
+    fn sweep_quarantine(&mut self) {
+        for quarantine in self.quarantine.extract_if(.., |quarantine| quarantine.is_released()) {
+            self.commons.waker.unwatch(&quarantine.listener);
+            quarantine.loans.release_all(&mut self.commons.lending);
+            quarantine.chunks.into_iter().for_each(|chunk| self.commons.chunks.put_back(chunk));
         }
     }
 }
@@ -164,8 +164,8 @@ impl Frames for Shm {
 
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        if self.commons.waker.door.has_knocks() {
-            self.roster.answer(&self.commons.waker.door);
+        if self.commons.waker.doorbell.has_knocks() {
+            self.roster.answer(&self.commons.waker.doorbell);
         }
         if self.roster.watched() > ALWAYS_WATCHED {
             self.turns += self.roster.watched();
@@ -207,16 +207,16 @@ impl Frames for Shm {
     }
 
     fn check(&mut self, _: &mut impl Sink) {
-        let mut has_heard_remains = false;
+        let mut has_heard_quarantine = false;
         self.commons.waker.consume(self.roster.peers(), |peer| match self.roster.get(peer) {
             Some(channel) => {
                 channel.listen(&mut self.commons.spare);
                 self.roster.watch(peer);
             }
-            None => has_heard_remains = true,
+            None => has_heard_quarantine = true,
         });
-        if has_heard_remains {
-            self.sweep_remains();
+        if has_heard_quarantine {
+            self.sweep_quarantine();
         }
         self.commons.shown.sweep(|peer, region| {
             self.roster.open(peer).is_none_or(|channel| channel.speaker().retire(region))
@@ -224,14 +224,14 @@ impl Frames for Shm {
     }
 
     fn arm(&mut self) -> bool {
-        let door = &self.commons.waker.door;
-        self.roster.answer(door);
+        let doorbell = &self.commons.waker.doorbell;
+        self.roster.answer(doorbell);
         if self.roster.has_work() {
             return false;
         }
-        door.set_asleep(true);
+        doorbell.set_asleep(true);
         self.roster.park(|_| true);
-        self.roster.watched() == 0 && !door.has_knocks() && !self.releases.has_new()
+        self.roster.watched() == 0 && !doorbell.has_knocks() && !self.releases.has_new()
     }
 
     fn flush(&mut self) {
@@ -312,8 +312,8 @@ impl Drop for Shm {
         self.flush();
         for mut channel in self.roster.drain() {
             channel.end(None);
-            self.remains.push(channel.into_remains(&mut self.commons.departed));
+            self.quarantine.push(channel.into_quarantine(&mut self.commons.departed));
         }
-        remains::bequeath(self.remains.drain(..));
+        quarantine::adopt(self.quarantine.drain(..));
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! It asks to be told of the next change ([`Watcher`]), fences, and looks once more. The peer makes
 //! its change, fences, and looks for a request ([`Notifier`]). So either the rank sees the change,
-//! or the peer sees the request and knocks on the rank's [`Door`], which every poll looks at. The
-//! door is watched in the same way: if the rank said that it is asleep, the peer rings its socket.
+//! or the peer sees the request and marks the rank's [`Doorbell`], which every poll looks at. The
+//! doorbell is watched in the same way: if the rank said that it is asleep, the peer rings its socket.
 //!
 //! A fence after each message would make the sender wait for every cache line to come back. So a
 //! notifier that has gone a while with no request says that it has stopped fencing, and the watcher
@@ -27,7 +27,7 @@ pub(crate) const SIGNAL_SIZE: usize = 128;
 /// One bit for each knocker that was used.
 const KNOCKS: usize = 0;
 const IS_ASLEEP: usize = 8;
-pub(crate) const DOOR_SIZE: usize = 128;
+pub(crate) const DOORBELL_SIZE: usize = 128;
 /// Peers whose ids are equal modulo this share a knocker.
 pub(crate) const KNOCKERS: usize = u64::BITS as usize;
 
@@ -57,9 +57,9 @@ impl Watcher {
 }
 
 /// After this, any change that a fresh look misses will be followed by the knock that was
-/// requested, and any knock that a fresh look misses will see the door as it is now.
+/// requested, and any knock that a fresh look misses will see the doorbell as it is now.
 pub(crate) fn settle<'a>(watchers: impl IntoIterator<Item = &'a Watcher>) {
-    // Pairs with the full barriers of `Notifier::changed` and `Door::is_asleep`.
+    // Pairs with the full barriers of `Notifier::changed` and `Doorbell::is_asleep`.
     barrier::full();
     let mut unfenced = watchers.into_iter().filter(|watcher| watcher.is_unfenced()).peekable();
     if unfenced.peek().is_some() && !barrier::heavy() {
@@ -124,9 +124,9 @@ impl Notifier {
 /// Only its owner says whether it is asleep, so a peer that stops halfway through waking it cannot
 /// keep others from doing so.
 #[derive(Clone, Debug)]
-pub(crate) struct Door(pub(crate) Cells<DOOR_SIZE>);
+pub(crate) struct Doorbell(pub(crate) Cells<DOORBELL_SIZE>);
 
-impl Door {
+impl Doorbell {
     /// Says whether the owner must also be woken.
     pub(crate) fn knock(&self, knocker: usize) -> bool {
         // Release: pairs with `answer`.

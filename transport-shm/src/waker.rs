@@ -8,7 +8,7 @@ use pinwire_engine::transport::PeerId;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
-use crate::signal::Door;
+use crate::signal::Doorbell;
 use crate::socket::Listener;
 
 /// No peer's id is this large.
@@ -17,17 +17,17 @@ const EVENTS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Waker {
-    pub(crate) door: Door,
+    pub(crate) doorbell: Doorbell,
     epoll: OwnedFd,
     nudges: OwnedFd,
 }
 
 impl Waker {
-    pub(crate) fn new(door: Door) -> io::Result<Self> {
+    pub(crate) fn new(doorbell: Doorbell) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         let nudges = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &nudges, EventData::new_u64(NUDGE), EventFlags::IN)?;
-        Ok(Self { door, epoll, nudges })
+        Ok(Self { doorbell, epoll, nudges })
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
@@ -46,7 +46,7 @@ impl Waker {
 
     /// Makes the descriptor readable, if it is armed.
     pub(crate) fn nudge(&self) {
-        if self.door.is_asleep() {
+        if self.doorbell.is_asleep() {
             // It fails only if the count is full, and so readable.
             let _ = rustix::io::write(&self.nudges, &1_u64.to_ne_bytes());
         }
@@ -64,12 +64,12 @@ impl Waker {
         // Whatever is left for lack of space stays for the next call.
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()))
         else {
-            self.door.set_asleep(false);
+            self.doorbell.set_asleep(false);
             take_nudges();
             return all.for_each(listen_to);
         };
         if !events.is_empty() {
-            self.door.set_asleep(false);
+            self.doorbell.set_asleep(false);
         }
         for event in events {
             match u32::try_from(event.data.u64()) {

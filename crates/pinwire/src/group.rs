@@ -8,10 +8,10 @@ use std::{fmt, io};
 use pinwire_engine::{Context, Departure, Fault, PeerId};
 use pinwire_memory::RawBuf;
 use pinwire_os::fork::Origin;
-use pinwire_runtime::{Driver, Patience, Step};
+use pinwire_runtime::{Driver, Fabric, Patience, Step};
 
-use crate::collective::Circle;
-use crate::startup::{Endpoint, Fabric, GroupContext};
+use crate::collective::CollectiveState;
+use crate::startup::{Endpoint, GroupContext};
 use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
 /// Some ranks, numbered from zero, whose messages never match another group's.
@@ -38,7 +38,7 @@ struct Membership {
     members: Arc<[PeerId]>,
     /// The members whose rank is not their id.
     renumbered: HashMap<PeerId, usize>,
-    circle: Arc<Circle>,
+    collectives: Arc<CollectiveState>,
     /// Set by the shrink that made it.
     shrunk_after: OnceLock<u64>,
     has_shrunk: AtomicBool,
@@ -93,7 +93,7 @@ impl Group {
 
     /// The RDMA device, port, GID and MTU that this rank uses, if it has opened one.
     pub fn device(&self) -> Option<&str> {
-        self.0.endpoint.device()
+        self.0.endpoint.reception.device()
     }
 
     /// Connects to every rank that has not left, so that no later call has to.
@@ -128,7 +128,8 @@ impl Group {
         let numbered = members.iter().copied().zip(0..);
         let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
         let host_of = |peer| endpoint.host_of(peer);
-        let circle = Arc::new(Circle::new(Context(context.0 + 1), rank, members.clone(), host_of));
+        let collectives =
+            Arc::new(CollectiveState::new(Context(context.0 + 1), rank, members.clone(), host_of));
         Self(Arc::new(Membership {
             hold: Arc::new(hold),
             driver: endpoint.driver.clone(),
@@ -138,7 +139,7 @@ impl Group {
             rank,
             members,
             renumbered,
-            circle,
+            collectives,
             shrunk_after: OnceLock::new(),
             has_shrunk: AtomicBool::new(false),
             is_closing: false,
@@ -168,8 +169,8 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn circle(&self) -> &Arc<Circle> {
-        &self.0.circle
+    pub(crate) fn collectives(&self) -> &Arc<CollectiveState> {
+        &self.0.collectives
     }
 
     pub(crate) fn hold(&self) -> &Arc<GroupContext> {

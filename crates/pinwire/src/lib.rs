@@ -55,10 +55,11 @@ pub use group::Group;
 pub use newcomer::Listener;
 pub use pinwire_derive::Plain;
 pub use pinwire_memory::{Arena, Buf, Frozen, Located, Plain};
+pub use pinwire_runtime::Transport;
 pub use receive::{Receiver, Status};
 pub use request::{Request, Requests, wait_all, wait_any};
 pub use send::Sender;
-pub use startup::{Builder, Transport, init, local};
+pub use startup::{Builder, init, local};
 pub use tag::{Any, Carries, MessageTag, Source, Tag, TagFilter};
 pub use window::Window;
 

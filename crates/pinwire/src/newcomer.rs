@@ -40,7 +40,7 @@ impl Group {
     /// ```
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
         self.check_origin()?;
-        self.endpoint().lookout().map_err(cannot("start a thread"))?;
+        self.endpoint().reception.lookout().map_err(cannot("start a thread"))?;
         let (sender, arrivals) = async_channel::unbounded();
         let endpoint = Arc::downgrade(self.endpoint());
         let welcome = move |introduction| match Endpoint::meet(&endpoint, introduction) {

@@ -3,5 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod driver;
+mod links;
 
 pub use driver::{Alarm, Driver, Locked, Patience, Policy, Spin, Step, yield_to_runtime};
+pub use links::{Fabric, Guest, Parts, Reception, Transport, cannot, expected_transport, warn};

@@ -13,12 +13,12 @@ use pinwire_engine::{Address, Context, Engine, Filter, PeerId, Revocation, SendM
 use pinwire_memory::{Fingerprint, Payload, Plain, Span, TypeInfo};
 use pinwire_transport_tcp::Tcp;
 
-use crate::speech::{SECRET, choice, records, settings};
-use crate::victim::{self, LIAR, VICTIM};
+use crate::input::{SECRET, choice, records, settings};
+use crate::target::{self, LIAR, TARGET};
 
 type Value = Vec<(String, Option<BTreeMap<u8, i64>>)>;
 
-/// What the victim, which is rank 0, may call. The first byte chooses.
+/// What the target, which is rank 0, may call. The first byte chooses.
 pub const CALLS: &[fn(&Group) -> Result<()>] = &[
     Group::barrier,
     |group| group.all_reduce_one(1u64, Sum).map(drop),
@@ -41,7 +41,7 @@ pub const CALLS: &[fn(&Group) -> Result<()>] = &[
 const VALUE: &TypeInfo =
     &TypeInfo { fingerprint: Fingerprint::named("serde value"), size: 1, align: 1, name: || "" };
 
-/// How long the liar stays, so that the victim's own sends succeed and it reads on.
+/// How long the liar stays, so that the target's own sends succeed and it reads on.
 const STAY: Duration = Duration::from_millis(5);
 
 /// Joins a process as a newcomer, and answers its collective. Says whether that succeeded.
@@ -52,11 +52,11 @@ pub fn collectives(bytes: &[u8]) -> bool {
     let listener = listeners.expect("a job").remove(0).expect("a listener");
     let (mut liar, introduction) = connect(listener.local_addr());
     let group = listener.accept().expect("a group");
-    let victim = thread::spawn(move || CALLS[usize::from(call) % CALLS.len()](&group));
+    let target = thread::spawn(move || CALLS[usize::from(call) % CALLS.len()](&group));
 
     lie(&mut liar, Context(introduction.nonce | 1), bytes);
     let said = Instant::now();
-    while !victim.is_finished() {
+    while !target.is_finished() {
         if said.elapsed() > STAY {
             liar.leave();
         }
@@ -64,7 +64,7 @@ pub fn collectives(bytes: &[u8]) -> bool {
         thread::yield_now();
     }
     drop(liar);
-    victim.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).is_ok()
+    target.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).is_ok()
 }
 
 fn connect(address: SocketAddr) -> (Engine<Tcp>, Introduction) {
@@ -75,12 +75,12 @@ fn connect(address: SocketAddr) -> (Engine<Tcp>, Introduction) {
     // Each side says that it has no verbs.
     socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0])).expect("an answer");
     let mut transport = Tcp::new().expect("a transport");
-    transport.attach(VICTIM, socket).expect("a link");
-    (victim::engine(transport, LIAR), introduction)
+    transport.attach(TARGET, socket).expect("a link");
+    (target::engine(transport, LIAR), introduction)
 }
 
 fn lie(liar: &mut Engine<Tcp>, context: Context, bytes: &[u8]) {
-    let filter = Filter { context, source: Some(VICTIM), tag: None };
+    let filter = Filter { context, source: Some(TARGET), tag: None };
     let receive = liar.start_receive(filter, Target::Heap(u8::INFO), Span::default());
     let opening = loop {
         liar.poll();
@@ -89,11 +89,11 @@ fn lie(liar: &mut Engine<Tcp>, context: Context, bytes: &[u8]) {
             None => thread::yield_now(),
         }
     };
-    let opening = &opening.span[..opening.result.expect("the victim's opening").envelope.len];
+    let opening = &opening.span[..opening.result.expect("the target's opening").envelope.len];
     for (verb, header, payload) in records(bytes) {
         let mut message = payload.to_vec();
         let element = match verb % 6 {
-            // No guess finds a digest, so this changes the victim's own message instead.
+            // No guess finds a digest, so this changes the target's own message instead.
             0 => {
                 message.resize(opening.len(), 0);
                 message.iter_mut().zip(opening).for_each(|(mask, byte)| *mask ^= byte);
@@ -109,11 +109,11 @@ fn lie(liar: &mut Engine<Tcp>, context: Context, bytes: &[u8]) {
             _ => {
                 let [first, culprit, reason, _] = header.map(|word| word as u32);
                 let (first, culprit) = (Tag(first), PeerId(culprit));
-                liar.revoke(Revocation { context, first, culprit, reason }, &[VICTIM].into());
+                liar.revoke(Revocation { context, first, culprit, reason }, &[TARGET].into());
                 continue;
             }
         };
-        let to = Address { peer: VICTIM, context, tag: Tag(0), element };
+        let to = Address { peer: TARGET, context, tag: Tag(0), element };
         let send = liar.start_send(to, Payload::Owned(message.into()), SendMode::default());
         liar.abandon(pinwire_engine::Op::Send(send));
     }

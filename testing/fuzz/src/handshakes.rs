@@ -9,7 +9,7 @@ use pinwire_bootstrap::{Lobby, fuzzing};
 use pinwire_transport_shm::Shm;
 use pinwire_transport_verbs::Forger;
 
-use crate::speech::{choice, clipped, heard, say_and_hang_up, settings};
+use crate::input::{choice, clipped, heard, say_and_hang_up, settings};
 
 /// Knocks at a listener's door, which is the same as a rank's or a coordinator's, without the secret.
 pub fn door(bytes: &[u8]) {

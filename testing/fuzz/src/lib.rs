@@ -6,11 +6,11 @@
 
 mod collectives;
 mod handshakes;
+mod input;
 mod links;
-mod speech;
 mod startup;
+mod target;
 mod values;
-mod victim;
 
 pub use self::collectives::{CALLS, collectives};
 pub use self::handshakes::{dial, door, shm_handshake, verbs_handshake};

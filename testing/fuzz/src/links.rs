@@ -10,10 +10,10 @@ use pinwire_sim::{Chooser, Fabric, Profile};
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
 
-use crate::speech::{choice, records, say_and_hang_up};
-use crate::victim::{self, LIAR, VICTIM, Victim};
+use crate::input::{choice, records, say_and_hang_up};
+use crate::target::{self, LIAR, TARGET, Target};
 
-/// As the second word of a frame's header, this stands for the victim's window, whose id varies.
+/// As the second word of a frame's header, this stands for the target's window, whose id varies.
 pub const WINDOW: u64 = 3;
 
 /// Sends an engine frames, those of windows included, and stream bytes. Says whether its window
@@ -21,27 +21,27 @@ pub const WINDOW: u64 = 3;
 pub fn frames(bytes: &[u8]) -> bool {
     let profile = Profile { slots: usize::MAX, ..Profile::STEADY };
     let (fabric, mut ports) = Fabric::new(2, profile, Chooser::seeded(0));
-    fabric.connect(VICTIM, LIAR);
-    let mut liar = victim::engine(ports.remove(1), LIAR);
-    let mut victim = Victim::new(ports.remove(0));
-    let window = victim.window.clone();
+    fabric.connect(TARGET, LIAR);
+    let mut liar = target::engine(ports.remove(1), LIAR);
+    let mut target = Target::new(ports.remove(0));
+    let window = target.window.clone();
     while fabric.step().is_some() {}
     liar.poll();
-    while victim.poll() | fabric.step().is_some() {}
+    while target.poll() | fabric.step().is_some() {}
     for (verb, mut header, payload) in records(bytes) {
         if header[1] == WINDOW {
             header[1] = window.region().id().0;
         }
         if verb == 2 && !payload.is_empty() {
-            liar.transport().stream(VICTIM, StreamId(header[0]), payload);
+            liar.transport().stream(TARGET, StreamId(header[0]), payload);
         } else {
-            liar.transport().send(VICTIM, &header, payload, Urgency::Now);
+            liar.transport().send(TARGET, &header, payload, Urgency::Now);
         }
-        while victim.poll() | fabric.step().is_some() {}
+        while target.poll() | fabric.step().is_some() {}
     }
     drop(liar);
-    victim.outlive_the_liar(|| _ = fabric.step());
-    let mut contents = [0; victim::WINDOW_LEN];
+    target.outlive_the_liar(|| _ = fabric.step());
+    let mut contents = [0; target::WINDOW_LEN];
     window.read(0, &mut contents);
     contents.iter().any(|&byte| byte != 0)
 }
@@ -54,9 +54,9 @@ pub fn tcp(bytes: &[u8]) {
     let mut liar = TcpStream::connect(address).expect("a connection");
     let mut transport = Tcp::new().expect("a transport");
     transport.attach(LIAR, LISTENER.accept().expect("a connection").0).expect("a link");
-    let victim = Victim::new(transport);
+    let target = Target::new(transport);
     say_and_hang_up(&mut liar, bytes);
-    victim.outlive_the_liar(thread::yield_now);
+    target.outlive_the_liar(thread::yield_now);
 }
 
 /// Writes to the ring of a shared-memory link, to the words around it, and to its socket.
@@ -68,7 +68,7 @@ pub fn shm_ring(bytes: &[u8]) {
     near.attach(LIAR, near.handshaker().handshake(here, true).expect("a link"));
     let link = other.join().expect("a handshake").expect("a link");
     let mut liar = pinwire_transport_shm::fuzzing::Forger::new(link).expect("a region");
-    let mut victim = Victim::new(near);
+    let mut target = Target::new(near);
     for (verb, header, payload) in records(bytes) {
         match verb {
             9 => liar.stamp(header[0] as u8, header[1] as u16),
@@ -76,10 +76,10 @@ pub fn shm_ring(bytes: &[u8]) {
             11 | 12 => liar.notice(header[0], verb == 12),
             kind => liar.record(kind, &header, payload),
         }
-        while victim.poll() {}
+        while target.poll() {}
     }
     drop(liar);
-    victim.outlive_the_liar(thread::yield_now);
+    target.outlive_the_liar(thread::yield_now);
 }
 
 /// Sends to a queue pair of a modelled NIC. A verb is the immediate data, unless its top bit says
@@ -87,7 +87,7 @@ pub fn shm_ring(bytes: &[u8]) {
 pub fn verbs_messages(bytes: &[u8]) {
     let (device, bytes) = choice(bytes);
     let (transport, mut liar) = pinwire_transport_verbs::Forger::link(device, LIAR);
-    let mut victim = Victim::new(transport);
+    let mut target = Target::new(transport);
     for (verb, header, payload) in records(bytes) {
         match verb {
             0x80.. => liar.send(payload, header[0] as u32),
@@ -96,7 +96,7 @@ pub fn verbs_messages(bytes: &[u8]) {
                 liar.send(&[header.as_flattened(), payload].concat(), verb.into());
             }
         }
-        while victim.poll() {}
+        while target.poll() {}
     }
-    victim.outlive_the_liar(|| liar.hang_up());
+    target.outlive_the_liar(|| liar.hang_up());
 }

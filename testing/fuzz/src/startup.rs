@@ -9,7 +9,7 @@ use pinwire_bootstrap::{
     Connection, Job, LinkError, Linker, Meeting, Parting, Switchboard, fuzzing,
 };
 
-use crate::speech::{choice, clipped, heard, settings};
+use crate::input::{choice, clipped, heard, settings};
 
 /// Plays the coordinator, or its one guest, in both rounds of start-up. Returns why the other rank
 /// did not join, if it did not.
@@ -38,11 +38,11 @@ pub fn news(bytes: &[u8]) -> Parting {
     let joined = |join: thread::JoinHandle<Result<_, _>>| join.join().ok().and_then(Result::ok);
     let jobs: Option<Vec<Job>> = joins.collect::<Vec<_>>().into_iter().map(joined).collect();
     let mut jobs = jobs.expect("a job");
-    let (victim, (reports, partings)) = (jobs.remove(2), channel());
+    let (target, (reports, partings)) = (jobs.remove(2), channel());
     let mut switchboard = Switchboard::new().expect("a switchboard");
     let [mut liar, bystander] = thread::scope(|scope| {
         let calls = scope.spawn(|| [0, 1].map(|rank| fuzzing::call(&jobs[rank], 2)));
-        switchboard.start(victim, &settings(), Mourner(reports)).expect("a start");
+        switchboard.start(target, &settings(), Mourner(reports)).expect("a start");
         calls.join().expect("two calls").map(|line| line.expect("a line"))
     });
     liar.write_all(clipped(bytes)).expect("room in the socket");

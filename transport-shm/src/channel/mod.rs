@@ -17,15 +17,15 @@ pub(crate) use self::input::LINGER;
 use crate::barrier;
 use crate::cells::Cells;
 use crate::chunks::{Chunk, Chunks};
+use crate::cma::{Offerer, Taker};
 use crate::gifts::{Departed, Lending, Loans, Releases};
 use crate::handshake::Link;
 use crate::layout::MAX_PAYLOAD;
-use crate::peek::{Offerer, Taker};
+use crate::quarantine::Quarantine;
 use crate::reads::Read;
 use crate::regions::{Mapped, Shown};
-use crate::remains::Remains;
 use crate::ring::{Consumer, Producer};
-use crate::signal::{Door, Notifier, Watcher};
+use crate::signal::{Doorbell, Notifier, Watcher};
 use crate::socket::{Listener, Speaker};
 use crate::spare::Spare;
 use crate::waker::Waker;
@@ -71,7 +71,7 @@ pub(crate) struct Channel {
     chunks: VecDeque<(u64, Chunk)>,
     offerer: Offerer,
     is_closed: Cells<8>,
-    peers_door: Door,
+    peers_doorbell: Doorbell,
 
     input: Consumer,
     /// How far `output` had come when a frame was last asked for.
@@ -98,7 +98,7 @@ impl Channel {
             chunks: VecDeque::new(),
             offerer: Offerer::new(output.offer, process.is_none()),
             is_closed: output.is_closed,
-            peers_door: peers_home.door,
+            peers_doorbell: peers_home.doorbell,
             input: Consumer::new(input.ring),
             written_at_take: 0,
             arrivals: Watcher::new(input.arrivals),
@@ -170,7 +170,7 @@ impl Channel {
 
     #[cold]
     fn knock(&self, knocker: usize) {
-        if self.peers_door.knock(knocker) {
+        if self.peers_doorbell.knock(knocker) {
             self.speaker().ring();
         }
     }
@@ -216,9 +216,9 @@ impl Channel {
         sink.closed(self.inbox.peer, self.cause.take());
     }
 
-    pub(crate) fn into_remains(self, departed: &mut Departed) -> Remains {
+    pub(crate) fn into_quarantine(self, departed: &mut Departed) -> Quarantine {
         departed.add(Arc::downgrade(&self.inbox.tenancy));
         let chunks = self.chunks.into_iter().map(|(_, chunk)| chunk).collect();
-        Remains { listener: self.inbox.listener, loans: self.inbox.loans, chunks }
+        Quarantine { listener: self.inbox.listener, loans: self.inbox.loans, chunks }
     }
 }

@@ -44,28 +44,28 @@ use loom::sync::{Condvar, Mutex};
 
 use crate::cells::Cells;
 use crate::ring::{Consumer, Producer};
-use crate::signal::{Door, Notifier, Watcher};
+use crate::signal::{Doorbell, Notifier, Watcher};
 
-/// A rank's door, and the bell that stands for its socket.
+/// A rank's doorbell, and the bell that stands for its socket.
 #[derive(Clone)]
 struct Rank {
-    door: Door,
+    doorbell: Doorbell,
     bell: Arc<(Mutex<bool>, Condvar)>,
 }
 
 impl Rank {
     fn new() -> Self {
-        Self { door: Door(Cells::new()), bell: Arc::default() }
+        Self { doorbell: Doorbell(Cells::new()), bell: Arc::default() }
     }
 
     fn notify(&self, notifier: &mut Notifier) {
-        if notifier.changed().is_some_and(|knocker| self.door.knock(knocker)) {
+        if notifier.changed().is_some_and(|knocker| self.doorbell.knock(knocker)) {
             *self.bell.0.lock().unwrap() = true;
             self.bell.1.notify_one();
         }
     }
 
-    /// As the transport does, parks the ring and then looks only at the door.
+    /// As the transport does, parks the ring and then looks only at the doorbell.
     fn wait(&self, watcher: &mut Watcher, mut is_ready: impl FnMut() -> bool) {
         while !is_ready() {
             watcher.request(0);
@@ -73,21 +73,21 @@ impl Rank {
             if is_ready() {
                 return;
             }
-            while self.door.answer().next().is_none() {
+            while self.doorbell.answer().next().is_none() {
                 self.sleep();
             }
         }
     }
 
     fn sleep(&self) {
-        self.door.set_asleep(true);
+        self.doorbell.set_asleep(true);
         signal::settle([]);
-        if !self.door.has_knocks() {
+        if !self.doorbell.has_knocks() {
             let mut has_rung = self.bell.0.lock().unwrap();
             while !std::mem::take(&mut *has_rung) {
                 has_rung = self.bell.1.wait(has_rung).unwrap();
             }
-            self.door.set_asleep(false);
+            self.doorbell.set_asleep(false);
         }
     }
 }

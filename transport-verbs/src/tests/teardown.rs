@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pinwire_engine::transport::{Frames, PeerId, RemoteAccess, Verb};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, RemoteAccess, Verb};
 use pinwire_memory::{Payload, Pool, Words};
 
 use super::model::{AfterHalt, Fabric, Model, Spec};

@@ -56,7 +56,7 @@ impl<C: Comm> Call<'_, C> {
     /// Runs the round, and combines every rank's `payload` on the way.
     #[inline]
     pub(super) async fn carry(&mut self, payload: &mut [u8], fold: &mut Fold<'_>) {
-        self.carry_by(&self.circle.layout(true).moves, None, payload, fold).await;
+        self.carry_by(&self.state.layout(true).moves, None, payload, fold).await;
     }
 
     /// Runs the round for a payload of `total` bytes, of which each rank knows its own part at most.
@@ -154,7 +154,7 @@ impl<C: Comm> Call<'_, C> {
             let dissent = all.iter().find(|other| other.digest != all[0].digest).unwrap_or(&all[0]);
             left.copy_from_slice(&[all[0].to_bytes(), dissent.to_bytes()].concat());
         };
-        let moves = &self.circle.layout(true).moves;
+        let moves = &self.state.layout(true).moves;
         let [first, dissent] =
             Testimony::pair(self.round(moves, &mut ours, &mut theirs, merge).await);
         let text = format_args!(

@@ -53,7 +53,7 @@ impl Group {
         fold: &mut Fold<'_>,
     ) -> Result<()> {
         let (mut call, moves) =
-            (self.numbered_call(signature, number), &self.circle().layout(true).moves);
+            (self.numbered_call(signature, number), &self.collectives().layout(true).moves);
         run_to_end(pin!(call.carry_by(moves, Some(begun), payload, fold)));
         run_to_end(pin!(call.finish()))
     }
@@ -120,14 +120,14 @@ impl Group {
 
     #[inline]
     fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
-        self.numbered_call(signature, self.circle().next_number())
+        self.numbered_call(signature, self.collectives().next_number())
     }
 
     #[inline]
     fn numbered_call<'a>(&'a self, signature: &'a Signature, number: u64) -> Call<'a, Live<'a>> {
         Call::new(
-            Live::new(self.driver(), self.circle(), &MAY_BLOCK),
-            self.circle(),
+            Live::new(self.driver(), self.collectives(), &MAY_BLOCK),
+            self.collectives(),
             signature,
             number,
         )

@@ -12,9 +12,9 @@ use pinwire_engine::{Address, Engine, Fault, Op, Revocation, SendMode, Tag};
 use pinwire_memory::{Fingerprint, Payload, TypeInfo};
 use pinwire_runtime::Step;
 
-use super::circle::Circle;
 use super::failure::Failure;
 use super::signature::Signature;
+use super::state::CollectiveState;
 use super::transfer::Sending;
 use crate::{Error, ErrorKind, Result};
 
@@ -42,7 +42,7 @@ pub(super) trait Comm {
 
 pub(super) struct Call<'a, C: Comm> {
     pub(super) comm: C,
-    pub(super) circle: &'a Circle,
+    pub(super) state: &'a CollectiveState,
     pub(super) signature: &'a Signature,
     /// Its place among the group's collectives.
     pub(super) number: u64,
@@ -58,30 +58,35 @@ pub(super) struct Call<'a, C: Comm> {
 
 impl<'a, C: Comm> Call<'a, C> {
     #[inline]
-    pub(super) fn new(comm: C, circle: &'a Circle, signature: &'a Signature, number: u64) -> Self {
+    pub(super) fn new(
+        comm: C,
+        state: &'a CollectiveState,
+        signature: &'a Signature,
+        number: u64,
+    ) -> Self {
         let (open, posted) = (Vec::new(), Vec::new());
         let revoked = |&revocation| Box::new(Failure::Fault(Fault::Revoked(revocation)));
         Self {
             comm,
-            circle,
+            state,
             signature,
             number,
             refusal: None,
             open,
             posted,
-            failure: circle.revocation.get().map(revoked),
+            failure: state.revocation.get().map(revoked),
             is_over: false,
         }
     }
 
     #[inline]
     pub(super) fn rank(&self) -> usize {
-        self.circle.all.me
+        self.state.all.me
     }
 
     #[inline]
     pub(super) fn size(&self) -> usize {
-        self.circle.all.size()
+        self.state.all.size()
     }
 
     #[inline]
@@ -104,11 +109,11 @@ impl<'a, C: Comm> Call<'a, C> {
         if self.has_failed() {
             return;
         }
-        let Circle { context, members, .. } = self.circle;
+        let CollectiveState { context, members, .. } = self.state;
         if let Some((culprit, reason)) = failure.blame(members[self.rank()]) {
             let ours = Revocation { context: *context, first: self.tag(), culprit, reason };
             let in_force = self.comm.with(|engine| engine.revoke(ours, members));
-            self.circle.revocation.get_or_init(|| in_force);
+            self.state.revocation.get_or_init(|| in_force);
             // A peer may have left only because it had failed, and then it said why.
             if in_force.culprit != culprit && matches!(failure, Failure::Fault(Fault::Gone(..))) {
                 failure = Failure::Fault(Fault::Revoked(in_force));
@@ -123,7 +128,7 @@ impl<'a, C: Comm> Call<'a, C> {
             self.comm.with(|engine| engine.cancel(op));
         }
         if !self.wait(op, rank).await {
-            self.fail(Failure::Timeout(self.circle.members[rank]));
+            self.fail(Failure::Timeout(self.state.members[rank]));
             self.comm.with(|engine| engine.cancel(op));
         }
         self.open.retain(|&open| open != op);
@@ -161,7 +166,7 @@ impl<'a, C: Comm> Call<'a, C> {
         self.is_over = true;
         // Ranks that all refuse one call agree, but it has not succeeded.
         if self.refusal.is_none() {
-            self.circle.count_completion();
+            self.state.count_completion();
         }
         Ok(())
     }
@@ -175,7 +180,7 @@ impl<'a, C: Comm> Call<'a, C> {
         }
         let Some(failure) = self.failure.take() else { return Ok(()) };
         self.is_over = true;
-        let members = &self.circle.members;
+        let members = &self.state.members;
         let rank_of = |peer| members.iter().position(|&id| id == peer).unwrap_or(usize::MAX);
         Err(failure.explain(self.rank(), rank_of).during(self.signature))
     }
@@ -183,7 +188,7 @@ impl<'a, C: Comm> Call<'a, C> {
     /// A revocation travels only on links. Without one, a neighbour that comes after this rank has
     /// left would blame this rank.
     async fn knock_on_neighbours(&mut self) {
-        for rank in self.circle.layout(true).plan.neighbours() {
+        for rank in self.state.layout(true).plan.neighbours() {
             let to = self.address(rank, KNOCK);
             let knock = self.comm.with(|engine| {
                 let is_unlinked = matches!(engine.connect(to.peer), Ok(false));

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, Engine, Op};
-use pinwire_runtime::{Alarm, Driver, Patience, Step};
+use pinwire_runtime::{Alarm, Driver, Fabric, Patience, Step};
 
 use super::call::Comm;
-use super::circle::Circle;
+use super::state::CollectiveState;
 use crate::explain::report_wait;
-use crate::startup::Fabric;
 
 /// A receive with no request does not see a revocation, so even a rank that never sleeps makes a
 /// request after this time.
@@ -32,11 +31,11 @@ impl<'a> Live<'a> {
     #[inline]
     pub(super) fn new(
         driver: &'a Driver<Fabric>,
-        circle: &Circle,
+        state: &CollectiveState,
         may_block: &'a AtomicBool,
     ) -> Self {
-        let deadline = circle.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { driver, rank: circle.all.me, may_block, deadline, alarm: None, patience: None }
+        let deadline = state.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { driver, rank: state.all.me, may_block, deadline, alarm: None, patience: None }
     }
 
     #[inline]

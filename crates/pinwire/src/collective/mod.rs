@@ -10,7 +10,6 @@ mod algorithm;
 mod api;
 mod blocking;
 mod call;
-mod circle;
 mod failure;
 mod layout;
 mod live;
@@ -18,13 +17,14 @@ mod operator;
 mod parts;
 mod short;
 mod signature;
+mod state;
 mod task;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
 pub use self::api::InPlace;
-pub(crate) use self::circle::Circle;
 pub(crate) use self::failure::explain;
 pub use self::operator::{BitAnd, BitOr, BitXor, Max, Min, Operator, Product, Sum};
+pub(crate) use self::state::CollectiveState;
 pub(crate) use self::task::{Running, Tasks};

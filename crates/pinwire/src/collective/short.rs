@@ -27,8 +27,8 @@ impl Group {
     pub(super) fn is_short(&self, signature: &Signature, len: usize) -> bool {
         len + DIGEST <= MESSAGE
             && signature.is_commutative()
-            && self.circle().timeout().is_none()
-            && self.circle().revocation.get().is_none()
+            && self.collectives().timeout().is_none()
+            && self.collectives().revocation.get().is_none()
             && !self.is_inherited()
     }
 
@@ -39,21 +39,21 @@ impl Group {
         payload: &mut [u8],
         fold: &mut (impl FnMut(&mut [u8], &[u8]) + Send),
     ) -> Result<()> {
-        let (circle, len) = (self.circle(), payload.len());
-        let number = circle.next_number();
+        let (state, len) = (self.collectives(), payload.len());
+        let number = state.next_number();
         let (mut ours, mut theirs) = (Message([0; MESSAGE]), Message([0; MESSAGE]));
         let (mut ours, mut theirs) = (&mut ours.0[..len + DIGEST], &mut theirs.0[..len + DIGEST]);
         ours[..len].copy_from_slice(payload);
         ours[len..].copy_from_slice(&signature.digest().max(1).to_le_bytes());
 
-        let moves = &circle.layout(true).moves;
+        let moves = &state.layout(true).moves;
         let mut made = 0;
         for &step in moves {
             match step {
                 Move::Post(to)
                     if self
                         .driver()
-                        .send_now(&circle.address(to, number, BYTES), ours, Urgency::Now)
+                        .send_now(&state.address(to, number, BYTES), ours, Urgency::Now)
                         .is_some() => {}
                 Move::Append(from) | Move::Prepend(from) | Move::Adopt(from)
                     if self.collect_soon(from, number, theirs) =>
@@ -69,14 +69,14 @@ impl Group {
             return self.resume(signature, number, Resumption { made, ours }, payload, fold);
         }
         payload.copy_from_slice(&ours[..len]);
-        circle.count_completion();
+        state.count_completion();
         Ok(())
     }
 
     /// Says whether a message came. One that is shorter than `into` counts as all zeroes.
     #[inline(always)]
     fn collect_soon(&self, from: usize, number: u64, into: &mut [u8]) -> bool {
-        let filter = self.circle().filter(from, number);
+        let filter = self.collectives().filter(from, number);
         let len = match self.driver().receive_now(&filter, BYTES, into) {
             Some(arrived) => Some(arrived.envelope.len),
             None => self.await_short(&filter, into),

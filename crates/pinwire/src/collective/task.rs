@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use pinwire_engine::Engine;
 use pinwire_memory::Span;
-use pinwire_runtime::{Driver, Patience, Step};
+use pinwire_runtime::{Driver, Fabric, Patience, Step};
 
 use super::agreement::Fold;
 use super::blocking::run_to_end;
@@ -23,7 +23,6 @@ use super::call::Call;
 use super::live::Live;
 use super::parts::{Offer, Source};
 use super::signature::Signature;
-use crate::startup::Fabric;
 use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// A task that ends on another thread does not wake one that sleeps on the engine, so that one looks
@@ -295,15 +294,14 @@ impl Group {
         input: Source,
         mut work: Work,
     ) -> Arc<Task> {
-        let (driver, circle) = (self.driver().clone(), self.circle().clone());
-        let (number, counted) = (circle.next_number(), self.endpoint().tasks.count());
+        let (driver, state) = (self.driver().clone(), self.collectives().clone());
+        let (number, counted) = (state.next_number(), self.endpoint().tasks.count());
         let (context, limit) = (self.hold().clone(), self.endpoint().settings.receive_limit);
         let may_block = Arc::new(AtomicBool::new(false));
         let flag = may_block.clone();
         let body = Box::pin(async move {
             let _held = (counted, context);
-            let mut call =
-                Call::new(Live::new(&driver, &circle, &flag), &circle, &signature, number);
+            let mut call = Call::new(Live::new(&driver, &state, &flag), &state, &signature, number);
             call.refusal = refusal.as_ref();
             match &mut work {
                 _ if refusal.is_some() => call.agree().await,

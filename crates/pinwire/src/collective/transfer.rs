@@ -122,7 +122,7 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return false;
         }
-        let filter = self.circle.filter(from, self.number);
+        let filter = self.state.filter(from, self.number);
         let result = self.comm.spin(|engine| match engine.try_receive(&filter, BYTES, into) {
             Ok(None) => Step::Pending(false),
             Ok(Some(arrived)) => Step::Ready(Ok(arrived.envelope.len)),
@@ -146,7 +146,7 @@ impl<C: Comm> Call<'_, C> {
             let receiving = self.receive(from, vec![0u8; room].into());
             match self.outcome(receiving).await {
                 (_, Err(Fault::TooShort(arrived, ..)))
-                    if arrived.envelope.len <= self.circle.tuning.longest_round() =>
+                    if arrived.envelope.len <= self.state.tuning.longest_round() =>
                 {
                     room = arrived.envelope.len;
                 }
@@ -187,7 +187,7 @@ impl<C: Comm> Call<'_, C> {
 
     #[inline]
     pub(super) fn address(&self, to: usize, element: &'static TypeInfo) -> Address {
-        self.circle.address(to, self.number, element)
+        self.state.address(to, self.number, element)
     }
 
     fn start_send(
@@ -211,7 +211,7 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return Receiving { id: Err(span), from, len };
         }
-        let filter = self.circle.filter(from, self.number);
+        let filter = self.state.filter(from, self.number);
         let id = self.comm.with(|engine| engine.start_receive(filter, target, span));
         self.open.push(Op::Receive(id));
         Receiving { id: Ok(id), from, len }

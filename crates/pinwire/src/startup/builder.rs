@@ -9,8 +9,8 @@ use std::time::Duration;
 use pinwire_bootstrap::settings::Overrides;
 use pinwire_bootstrap::{Environment, Launcher, Meeting, Place, Settings};
 
-use super::{Endpoint, Transport, exit, from_bootstrap, threads};
-use crate::{Error, Group};
+use super::{Endpoint, exit, from_bootstrap, threads};
+use crate::{Error, Group, Transport};
 
 /// Joins the job that this process was started in, and returns the group of all its ranks.
 ///

@@ -11,9 +11,8 @@ use std::time::{Duration, Instant};
 
 use pinwire_bootstrap::{Roster, Switchboard, Tether};
 use pinwire_engine::{Engine, Fault, PeerId};
-use pinwire_runtime::Driver;
+use pinwire_runtime::{Driver, Fabric};
 
-use super::Fabric;
 use crate::Error;
 use crate::collective::Tasks;
 
@@ -134,7 +133,7 @@ impl Ending {
     pub(super) fn leave_or_warn(&self) {
         let leaving = lock(&self.leaving);
         if let Err(fault) = self.leave(&leaving) {
-            super::warn(self.explain(fault));
+            pinwire_runtime::warn(self.explain(fault));
         }
         drop(lock(&self.failing));
     }

@@ -1,19 +1,16 @@
 //! One rank's engine and connections, shared by all of its groups.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{Meeting, Roster, Settings};
 use pinwire_engine::PeerId;
 use pinwire_os::fork::Origin;
-use pinwire_runtime::Driver;
+use pinwire_runtime::{Driver, Fabric, Parts, Reception, Transport};
 
 use super::ending::Ending;
-use super::linker::Linker;
-use super::parts::Parts;
-use super::reception::Reception;
-use super::{Fabric, Transport, cannot, exit, from_bootstrap};
+use super::{cannot, exit, from_bootstrap};
 use crate::collective::Tasks;
 use crate::{Error, Group};
 
@@ -22,9 +19,10 @@ pub(crate) struct Endpoint {
     pub(crate) settings: Settings,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) origin: Origin,
+    pub(crate) reception: Arc<Reception>,
     pub(super) roster: Arc<Roster>,
-    pub(super) device: OnceLock<String>,
-    pub(super) reception: Reception,
+    /// The names of its own lobbies.
+    lobbies: Mutex<Vec<String>>,
     pub(super) ending: Arc<Ending>,
     /// The thread that was given the world, and whose return may end the rank.
     pub(super) main_thread: OnceLock<ThreadId>,
@@ -34,11 +32,10 @@ impl Endpoint {
     /// Joins the job, and returns once this rank may send to any other.
     pub(super) fn start(meeting: Meeting<'_>, settings: Settings) -> Result<Arc<Self>, Error> {
         let tether = meeting.tether();
-        let (job, Parts { driver, mut switchboard, origin, device }) =
-            Parts::join(meeting, &settings)?;
+        let (job, mut parts) = Parts::join(meeting, &settings).map_err(from_bootstrap)?;
         let roster = job.roster.clone();
-        let linker = Linker::new(driver.clone(), roster.clone());
-        let started = switchboard.start(job, &settings, linker).map_err(from_bootstrap);
+        let started = parts.serve(job, &settings).map_err(from_bootstrap);
+        let Parts { driver, switchboard, origin, device } = parts;
         let (tasks, timeout) = (Arc::<Tasks>::default(), settings.close_timeout);
         let ending = Ending::new(
             driver.clone(),
@@ -52,13 +49,13 @@ impl Endpoint {
         let registered = || exit::end_at_exit(&ending).map_err(cannot("register an exit handler"));
         started.and_then(|()| registered()).inspect_err(|_| ending.fail())?;
         Ok(Arc::new(Self {
+            reception: Reception::new(driver.clone(), &roster, settings.clone(), device).into(),
             driver,
             settings,
             tasks,
             origin,
-            reception: Reception::new(roster.size()),
             roster,
-            device: device.map_or_else(OnceLock::new, OnceLock::from),
+            lobbies: Mutex::default(),
             ending,
             main_thread: OnceLock::new(),
         }))
@@ -75,9 +72,13 @@ impl Endpoint {
         self.driver.with(|engine| engine.transport().transport_to(peer))
     }
 
-    /// The RDMA device, port, GID and MTU, if a device is open.
-    pub(crate) fn device(&self) -> Option<&str> {
-        self.device.get().map(String::as_str)
+    /// What would carry a link to `peer`, if that is a rank of this job.
+    pub(crate) fn expected_transport_to(&self, peer: PeerId) -> Option<Transport> {
+        pinwire_runtime::expected_transport(&self.roster, peer)
+    }
+
+    pub(crate) fn lobbies(&self) -> MutexGuard<'_, Vec<String>> {
+        self.lobbies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Equal for ranks that share memory, and the same on every rank.

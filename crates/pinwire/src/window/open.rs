@@ -7,11 +7,11 @@ use std::marker::PhantomData;
 use pinwire_engine::transport::{Pinned, RemoteAccess, WindowKey};
 use pinwire_engine::{Path, PeerId};
 use pinwire_memory::{RegionId, Words};
+use pinwire_runtime::Fabric;
 use serde::{Deserialize, Serialize};
 
 use super::Window;
 use super::route::{Part, Route};
-use crate::startup::Fabric;
 use crate::{Error, ErrorKind, Group, Plain, Result, Transport};
 
 /// What each rank tells the others about its part.

@@ -41,7 +41,7 @@ fn frame(chooser: &Chooser) -> Frame {
 }
 
 /// Up to a dozen of what `piece` makes, and perhaps a broken one.
-fn speech(chooser: &Chooser, piece: impl Fn() -> Vec<u8>) -> Vec<u8> {
+fn input(chooser: &Chooser, piece: impl Fn() -> Vec<u8>) -> Vec<u8> {
     let pieces: Vec<_> = (0..chooser.below(12)).flat_map(|_| piece()).collect();
     [pieces, noise(chooser, chooser.pick(&[0, 0, 3, 50]))].concat()
 }
@@ -51,14 +51,14 @@ fn no_frames_harm_an_engine_or_its_window() {
     timed(|| assert!(pinwire_fuzz::frames(&record(FRAME, ([32, WINDOW, 8, 0], vec![7])))));
     for_seeds(2000, |chooser| {
         let piece = || record(chooser.pick(&[FRAME, FRAME, FRAME, 2]), frame(&chooser));
-        pinwire_fuzz::frames(&speech(&chooser, piece));
+        pinwire_fuzz::frames(&input(&chooser, piece));
     });
 }
 
 #[test]
 fn no_bytes_harm_a_tcp_link() {
     for_seeds(500, |chooser| {
-        pinwire_fuzz::tcp(&speech(&chooser, || {
+        pinwire_fuzz::tcp(&input(&chooser, || {
             let (header, payload) = frame(&chooser);
             let len = (payload.len() as u32).to_le_bytes();
             [&b"pwF1"[..], &len, &words(&header), &payload].concat()
@@ -71,7 +71,7 @@ fn nothing_in_shared_memory_harms_a_link() {
     for_seeds(500, |chooser| {
         let word = |likely| mostly(&chooser, likely);
         let region = record(12, ([1, 0, 0, 0], Vec::new()));
-        let rest = speech(&chooser, || match chooser.below(24) as u8 {
+        let rest = input(&chooser, || match chooser.below(24) as u8 {
             // A gift, or its return, with a deed.
             verb @ (4 | 5) => {
                 let header = [1, 0, u8::FINGERPRINT.0, word(64)];
@@ -90,7 +90,7 @@ fn nothing_in_shared_memory_harms_a_link() {
 #[test]
 fn no_messages_harm_a_verbs_link() {
     for_seeds(300, |chooser| {
-        let messages = speech(&chooser, || {
+        let messages = input(&chooser, || {
             let any = chooser.below(256) as u8;
             record(chooser.pick(&[FRAME, FRAME, FRAME, FRAME, FRAME, 2, any]), frame(&chooser))
         });
@@ -107,7 +107,7 @@ fn no_messages_harm_a_collective() {
         // Lengths are what a round carries for the calls whose parts vary.
         let lengths = [word(chooser.pick(&[0, 0, 8])), word(chooser.pick(&[0, 5, 8]))];
         let opening = echo(words(&lengths[..chooser.below(3)]));
-        let rest = speech(&chooser, || {
+        let rest = input(&chooser, || {
             let header = [chooser.pick(&[0, 1024, 2400]), 0, 0, 0].map(word);
             let payload = noise(&chooser, chooser.pick(&[0, 5, 8, 16]));
             record(chooser.pick(&[0, 1, 1, 2, 3, 4, 4, 5]), (header, payload))

@@ -31,12 +31,16 @@ fn the_readme_has_a_row_for_every_page() {
 #[test]
 fn every_page_with_rust_is_compiled() {
     // The second builds the one recipe that is a `#[test]`, which a doctest would leave out.
-    let compilers = read("testing/manual/src/lib.rs") + &read("crates/cli/tests/command/outside.rs");
+    let compilers =
+        read("testing/manual/src/lib.rs") + &read("crates/cli/tests/command/outside.rs");
     for page in docs() {
         let text = read(&page);
         assert!(!text.contains("```rust,ignore"), "{page} has code that is not compiled");
         let is_compiled = compilers.contains(&format!("/{page}\")"));
-        assert!(is_compiled || !text.contains("```rust"), "add {page} to testing/manual/src/lib.rs");
+        assert!(
+            is_compiled || !text.contains("```rust"),
+            "add {page} to testing/manual/src/lib.rs"
+        );
     }
 }
 

@@ -37,9 +37,9 @@ impl<C: Comm> Call<'_, C> {
 
     /// All-gathers after an agreement.
     pub(super) async fn all_gather_parts(&mut self, parts: &Parts, own: &[u8], whole: &mut Span) {
-        let layout = self.circle.layout(true);
+        let layout = self.state.layout(true);
         if !layout.has_two_levels() {
-            return self.all_gather_in(&self.circle.all, parts, own, whole).await;
+            return self.all_gather_in(&self.state.all, parts, own, whole).await;
         }
         let hosts = self.gather_by_tree(&layout.host, 0, &layout.on_host(parts), own).await;
         if let Some((leaders, _)) = layout.leaders(0) {
@@ -55,7 +55,7 @@ impl<C: Comm> Call<'_, C> {
 
     async fn all_gather_in(&mut self, team: &Team, parts: &Parts, own: &[u8], whole: &mut Span) {
         // Up to three ranks, a ring has no more steps than Bruck's algorithm.
-        if team.size() <= 3 || whole.len() / team.size() >= self.circle.tuning.ring_part {
+        if team.size() <= 3 || whole.len() / team.size() >= self.state.tuning.ring_part {
             whole[parts.range(team.me)].copy_from_slice(own);
             let mut pieces = parts.cut(whole);
             self.all_gather_by_ring(team, &mut pieces).await;

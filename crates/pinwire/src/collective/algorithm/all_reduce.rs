@@ -13,7 +13,7 @@ use crate::collective::layout::{Team, powers_below};
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn all_reduce(&mut self, data: &mut Span, fold: &mut Fold<'_>) {
-        let layout = self.circle.layout(self.signature.is_commutative());
+        let layout = self.state.layout(self.signature.is_commutative());
         let all_can_give = self.all_can_give(data).await;
         if self.has_failed() {
             return;
@@ -28,7 +28,7 @@ impl<C: Comm> Call<'_, C> {
         if let Some((leaders, _)) = layout.leaders(0) {
             let suits_a_ring = self.signature.is_commutative()
                 && !leaders.size().is_power_of_two()
-                && data.len() / leaders.size() >= self.circle.tuning.ring_part;
+                && data.len() / leaders.size() >= self.state.tuning.ring_part;
             match suits_a_ring {
                 true => self.all_reduce_by_ring(&leaders, data, fold).await,
                 false => self.all_reduce_by_halving(&leaders, data, fold).await,

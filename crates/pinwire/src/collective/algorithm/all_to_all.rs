@@ -16,7 +16,7 @@ const AT_ONCE: usize = 8;
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn all_to_all(&mut self, outgoing: &Source, incoming: &mut Span) {
         let (me, size, len) = (self.rank(), self.size(), self.signature.part());
-        let (parts, layout) = (self.one_each(len), self.circle.layout(true));
+        let (parts, layout) = (self.one_each(len), self.state.layout(true));
         if self.round_pools(size, outgoing.len()) {
             let pooled = self.pool(size * outgoing.len(), me * outgoing.len(), outgoing).await;
             for from in (0..size).filter(|_| !self.has_failed()) {
@@ -24,10 +24,10 @@ impl<C: Comm> Call<'_, C> {
                 incoming[parts.range(from)].copy_from_slice(&row[parts.range(me)]);
             }
         } else if !self.agreed().await {
-        } else if self.circle.tuning.forwards(len, size) && layout.has_two_levels() {
+        } else if self.state.tuning.forwards(len, size) && layout.has_two_levels() {
             self.all_to_all_by_leaders(layout, outgoing, incoming).await;
         } else {
-            self.all_to_all_in(&self.circle.all, &parts, outgoing, incoming).await;
+            self.all_to_all_in(&self.state.all, &parts, outgoing, incoming).await;
         }
     }
 
@@ -74,7 +74,7 @@ impl<C: Comm> Call<'_, C> {
         incoming: &mut Span,
     ) {
         // Leaders' parts are equal on all of them or on none, so all take the same way.
-        if parts.are_equal() && self.circle.tuning.forwards(parts.range(0).len(), team.size()) {
+        if parts.are_equal() && self.state.tuning.forwards(parts.range(0).len(), team.size()) {
             return self.all_to_all_by_bruck(team, parts, outgoing, incoming).await;
         }
         let mut pieces = parts.cut(incoming);

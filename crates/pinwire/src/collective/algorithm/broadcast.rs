@@ -23,7 +23,7 @@ impl<C: Comm> Call<'_, C> {
 
     /// Broadcasts after an agreement.
     pub(super) async fn spread_everywhere(&mut self, root: usize, data: &mut Span) {
-        let layout = self.circle.layout(true);
+        let layout = self.state.layout(true);
         if let Some((leaders, root)) = layout.leaders(root) {
             self.spread(&leaders, root, data).await;
         }

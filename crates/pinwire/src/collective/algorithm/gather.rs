@@ -43,15 +43,15 @@ impl Branch {
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn gather(&mut self, root: usize, part: &Source, whole: &mut Span) {
-        let (team, len) = (&self.circle.all, part.len());
+        let (team, len) = (&self.state.all, part.len());
         if self.round_pools(team.size(), len) {
             let pooled = self.pool(team.size() * len, team.me * len, part).await;
             if team.me == root && !self.has_failed() {
                 whole.copy_from_slice(&pooled);
             }
         } else if !self.agreed().await {
-        } else if self.circle.tuning.forwards(len, team.size()) {
-            let (layout, parts) = (self.circle.layout(true), self.one_each(len));
+        } else if self.state.tuning.forwards(len, team.size()) {
+            let (layout, parts) = (self.state.layout(true), self.one_each(len));
             let (leader, on_host) = (layout.leader(root), layout.on_host(&parts));
             let hosts = self.gather_by_tree(&layout.host, leader, &on_host, part).await;
             let Some((leaders, top)) = layout.leaders(root) else { return };
@@ -103,7 +103,7 @@ impl<C: Comm> Call<'_, C> {
     }
 
     pub(super) async fn scatter(&mut self, root: usize, whole: &Source, part: &mut Span) {
-        let (team, len) = (&self.circle.all, part.len());
+        let (team, len) = (&self.state.all, part.len());
         if self.round_pools(team.size(), len) {
             let known = if team.me == root { &whole[..] } else { &[] };
             let pooled = self.pool(team.size() * len, 0, known).await;
@@ -111,8 +111,8 @@ impl<C: Comm> Call<'_, C> {
                 part.copy_from_slice(&pooled[team.me * len..][..len]);
             }
         } else if !self.agreed().await {
-        } else if self.circle.tuning.forwards(len, team.size()) {
-            let (layout, parts) = (self.circle.layout(true), self.one_each(len));
+        } else if self.state.tuning.forwards(len, team.size()) {
+            let (layout, parts) = (self.state.layout(true), self.one_each(len));
             let (on_host, mut hosts) = (layout.on_host(&parts), Span::default());
             if let Some((leaders, top)) = layout.leaders(root) {
                 let packed = (team.me == root).then(|| self.pack(layout, &parts, whole));

@@ -101,27 +101,27 @@ impl<C: Comm> Call<'_, C> {
 
     /// Whether the round has room for this many parts of this many bytes.
     fn round_pools(&self, parts: usize, part: usize) -> bool {
-        parts.saturating_mul(part) <= self.circle.tuning.pooled
+        parts.saturating_mul(part) <= self.state.tuning.pooled
     }
 
     /// Whether the round, with its own order of operands, reduces this many bytes.
     #[inline]
     fn round_reduces(&self, len: usize) -> bool {
         let keeps_order = std::ptr::eq(
-            self.circle.layout(self.signature.is_commutative()),
-            self.circle.layout(true),
+            self.state.layout(self.signature.is_commutative()),
+            self.state.layout(true),
         );
         keeps_order && self.is_short_vector(len)
     }
 
     #[inline]
     fn is_short_vector(&self, len: usize) -> bool {
-        let Tuning { pooled, reduced, .. } = self.circle.tuning;
-        len <= reduced && (len <= pooled * self.size() || !self.circle.layout(true).is_one_host())
+        let Tuning { pooled, reduced, .. } = self.state.tuning;
+        len <= reduced && (len <= pooled * self.size() || !self.state.layout(true).is_one_host())
     }
 
     fn blocks(&self, len: usize) -> Parts {
-        Parts::blocks(len, self.signature.element.size, self.circle.tuning.block)
+        Parts::blocks(len, self.signature.element.size, self.state.tuning.block)
     }
 
     /// A part of `len` bytes for each rank.

@@ -49,13 +49,13 @@ impl<C: Comm> Call<'_, C> {
         if !self.agreed().await || data.is_empty() {
             return;
         }
-        let layout = self.circle.layout(self.signature.is_commutative());
+        let layout = self.state.layout(self.signature.is_commutative());
         let mut branch = Branch::default();
         branch.climb(&layout.host, layout.leader(root));
         if let Some((leaders, top)) = layout.leaders(root) {
             branch.climb(&leaders, top);
         }
-        let window = WINDOW * self.circle.tuning.block;
+        let window = WINDOW * self.state.tuning.block;
         let mut windows = Parts::blocks(data.len(), self.signature.element.size, window).cut(data);
         for window in &mut windows {
             // Only the root's data may change.
@@ -83,7 +83,7 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() || !self.parts_make_whole(parts.total(), whole.len()) {
             return;
         }
-        let layout = self.circle.layout(self.signature.is_commutative());
+        let layout = self.state.layout(self.signature.is_commutative());
         if self.is_short_vector(whole.len()) {
             let mut reduced = whole.to_vec();
             self.carry_by(&layout.moves, None, &mut reduced, fold).await;
@@ -93,7 +93,7 @@ impl<C: Comm> Call<'_, C> {
         } else if layout.has_two_levels() {
             self.reduce_scatter_by_leaders(layout, &parts, whole, part, fold).await;
         } else {
-            self.reduce_scatter_pairwise(&self.circle.all, &parts, whole, part, fold).await;
+            self.reduce_scatter_pairwise(&self.state.all, &parts, whole, part, fold).await;
         }
     }
 

@@ -26,10 +26,10 @@ impl<C: Comm> Call<'_, C> {
         if !self.agreed().await {
             return;
         }
-        let layout = self.circle.layout(false);
+        let layout = self.state.layout(false);
         match layout.has_two_levels() {
             true => self.scan_by_leaders(layout, data, fold, is_exclusive).await,
-            false => self.scan_in(&self.circle.all, data, fold, is_exclusive).await,
+            false => self.scan_in(&self.state.all, data, fold, is_exclusive).await,
         }
     }
 

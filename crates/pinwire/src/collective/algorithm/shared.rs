@@ -42,7 +42,7 @@ impl<C: Comm> Call<'_, C> {
             return;
         }
         let blocks = if all_can_give { BLOCKS_IN_PLACE } else { 1 };
-        let window = blocks * self.circle.tuning.block * host.size();
+        let window = blocks * self.state.tuning.block * host.size();
         let mut windows = Parts::blocks(data.len(), self.signature.element.size, window).cut(data);
         for window in &mut windows {
             let mut parts = self.even(window.len(), host.size()).cut(window);

@@ -105,7 +105,7 @@ impl<C: Comm> Call<'_, C> {
             call.send_any_length(to, Payload::Owned(mem::take(&mut parts[to])))
         };
         let receive = |call: &mut Self, from, _| call.receive_any_length(from);
-        self.pairwise(&self.circle.all, &mut incoming, send, receive).await;
+        self.pairwise(&self.state.all, &mut incoming, send, receive).await;
         incoming
     }
 

@@ -43,12 +43,12 @@ impl Group {
             call.agree().await;
             context
         })?;
-        Ok(self.offspring(context, &self.circle().all.ranks))
+        Ok(self.offspring(context, &self.collectives().all.ranks))
     }
 
     /// The number that `other` has for this group's `rank`, if that process is in both.
     pub fn translate(&self, rank: usize, other: &Self) -> Option<usize> {
-        let peer = self.circle().members.get(rank)?;
+        let peer = self.collectives().members.get(rank)?;
         let is_same_job = Arc::ptr_eq(self.endpoint(), other.endpoint());
         Some(other.rank_of(*peer)).filter(|&rank| is_same_job && rank < other.size())
     }
@@ -59,12 +59,12 @@ impl Group {
     /// One that runs out of time fails with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), and
     /// so do the group's later collectives, on every rank.
     pub fn set_collective_timeout(&self, timeout: impl Into<Option<Duration>>) {
-        self.circle().set_timeout(timeout.into());
+        self.collectives().set_timeout(timeout.into());
     }
 
     /// How many of the group's collectives have succeeded on this rank.
     pub fn completed_collectives(&self) -> u64 {
-        self.circle().completed()
+        self.collectives().completed()
     }
 
     /// Every rank derives the same context, and no other group has it but for a chance of 2⁻⁶³.
@@ -74,10 +74,10 @@ impl Group {
     }
 
     pub(crate) fn offspring(&self, context: GroupContext, ranks: &[usize]) -> Self {
-        let members = ranks.iter().map(|&rank| self.circle().members[rank]).collect();
+        let members = ranks.iter().map(|&rank| self.collectives().members[rank]).collect();
         let rank = ranks.iter().position(|&rank| rank == self.rank()).unwrap_or(0);
         let group = Self::new(self.endpoint().clone(), context, rank, members);
-        group.set_collective_timeout(self.circle().timeout());
+        group.set_collective_timeout(self.collectives().timeout());
         group
     }
 }

@@ -13,8 +13,8 @@ use pinwire_sim::{Chooser, Fabric, Port, Profile};
 use crate::Result;
 use crate::collective::algorithm::Tuning;
 use crate::collective::call::{Call, Comm};
-use crate::collective::circle::Circle;
 use crate::collective::signature::Signature;
+use crate::collective::state::CollectiveState;
 
 /// So small that short vectors cross every switch.
 pub(super) const SMALL: Tuning =
@@ -49,12 +49,12 @@ impl Comm for Simulated<'_> {
 
 pub(super) struct Rank {
     engine: RefCell<Engine<Port>>,
-    circle: Circle,
+    state: CollectiveState,
 }
 
 impl Rank {
     pub(super) fn number(&self) -> usize {
-        self.circle.all.me
+        self.state.all.me
     }
 
     pub(super) async fn call<R>(
@@ -62,8 +62,8 @@ impl Rank {
         signature: Signature,
         body: impl AsyncFnOnce(&mut Call<'_, Simulated<'_>>) -> R,
     ) -> (R, Result<()>) {
-        let number = self.circle.next_number();
-        let mut call = Call::new(Simulated(&self.engine), &self.circle, &signature, number);
+        let number = self.state.next_number();
+        let mut call = Call::new(Simulated(&self.engine), &self.state, &signature, number);
         (body(&mut call).await, call.finish().await)
     }
 }
@@ -108,9 +108,9 @@ impl Cluster {
                 turn: Config::TURN,
             };
             let context = pinwire_engine::Context(1);
-            let mut circle = Circle::new(context, me.index(), members.clone(), host_of);
-            circle.tuning = tuning;
-            Rank { engine: Engine::new(port, config).into(), circle }
+            let mut state = CollectiveState::new(context, me.index(), members.clone(), host_of);
+            state.tuning = tuning;
+            Rank { engine: Engine::new(port, config).into(), state }
         };
         Self { fabric, ranks: ports.into_iter().map(rank).collect() }
     }

@@ -7,10 +7,10 @@ use std::sync::{Arc, Once};
 use pinwire_bootstrap::settings::TransportChoice;
 use pinwire_bootstrap::{Connection, LinkError, Parting, Roster};
 use pinwire_engine::{Departure, PeerId};
-use pinwire_runtime::Driver;
 
-use super::fabric::{Fabric, Link};
-use super::{Endpoint, Transport, verbs};
+use super::fabric::{Fabric, Link, Transport};
+use super::{report, verbs};
+use crate::driver::Driver;
 
 pub(super) struct Linker {
     driver: Driver<Fabric>,
@@ -46,15 +46,13 @@ pub(super) fn over_network(
     Ok(Link::Tcp(socket))
 }
 
-impl Endpoint {
-    /// What would carry a link to `peer`, if that is a rank of this job.
-    pub(crate) fn expected_transport_to(&self, peer: PeerId) -> Option<Transport> {
-        (peer.0 < self.roster.size()).then(|| match self.roster.expected_transport_to(peer.0) {
-            TransportChoice::Shm => Transport::Shm,
-            TransportChoice::Verbs => Transport::Verbs,
-            TransportChoice::Tcp | TransportChoice::Auto => Transport::Tcp,
-        })
-    }
+/// What would carry a link to `peer`, if that is a rank of this job.
+pub fn expected_transport(roster: &Roster, peer: PeerId) -> Option<Transport> {
+    (peer.0 < roster.size()).then(|| match roster.expected_transport_to(peer.0) {
+        TransportChoice::Shm => Transport::Shm,
+        TransportChoice::Verbs => Transport::Verbs,
+        TransportChoice::Tcp | TransportChoice::Auto => Transport::Tcp,
+    })
 }
 
 impl Linker {
@@ -67,7 +65,7 @@ impl Linker {
         tracing::debug!(peer, %error, "falling back to TCP");
         self.fallback_warning.call_once(|| {
             let me = self.roster.rank();
-            super::warn(format!(
+            report::warn(format!(
                 "rank {me} uses TCP instead of verbs to reach rank {peer}: {error}"
             ));
         });

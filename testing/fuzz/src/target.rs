@@ -3,16 +3,15 @@
 use pinwire_engine::transport::{AccessId, Atomic, Transport, Verb};
 use pinwire_engine::{
     Address, Config, Context, Engine, Filter, Path, PeerId, ReceiveId, SendId, SendMode, Site, Tag,
-    Target,
 };
 use pinwire_memory::{Payload, Plain, Pool, RegionId, Span, Words};
 
-pub(crate) const VICTIM: PeerId = PeerId(0);
+pub(crate) const TARGET: PeerId = PeerId(0);
 pub(crate) const LIAR: PeerId = PeerId(1);
 pub(crate) const WINDOW_LEN: usize = 256;
 const BUDGET: usize = 1 << 16;
 
-pub(crate) struct Victim<T> {
+pub(crate) struct Target<T> {
     engine: Engine<T>,
     pub(crate) window: Words,
     sends: Vec<SendId>,
@@ -35,13 +34,13 @@ pub(crate) fn engine<T: Transport>(transport: T, me: PeerId) -> Engine<T> {
     )
 }
 
-impl<T: Transport> Victim<T> {
+impl<T: Transport> Target<T> {
     pub(crate) fn new(transport: T) -> Self {
-        let mut engine = engine(transport, VICTIM);
+        let mut engine = engine(transport, TARGET);
         let (context, element) = (Context(0), u8::INFO);
-        engine.open_group(context, [VICTIM, LIAR].into());
-        // In this group the liar leads a shrink that the victim has entered.
-        engine.open_group(Context(2), [LIAR, VICTIM].into());
+        engine.open_group(context, [TARGET, LIAR].into());
+        // In this group the liar leads a shrink that the target has entered.
+        engine.open_group(Context(2), [LIAR, TARGET].into());
         engine.start_shrink(Context(2), 0);
         let to = Address { peer: LIAR, context, tag: Tag(0), element };
         let gift = Payload::Owned(Pool::global().alloc(4096).expect("a buffer"));
@@ -53,11 +52,11 @@ impl<T: Transport> Victim<T> {
         }));
         let filter = Filter { context, source: Some(LIAR), tag: None };
         let receives = [
-            (Target::Given(element), vec![0u8; 100].into()),
-            (Target::Pool(element), Span::default()),
-            (Target::Heap(element), Span::default()),
+            (pinwire_engine::Target::Given(element), vec![0u8; 100].into()),
+            (pinwire_engine::Target::Pool(element), Span::default()),
+            (pinwire_engine::Target::Heap(element), Span::default()),
         ]
-        .map(|(target, span)| engine.start_receive(filter, target, span));
+        .map(|(into, span)| engine.start_receive(filter, into, span));
 
         let (window, theirs) = (Words::create(WINDOW_LEN).expect("a window"), RegionId(1));
         engine.open_window(window.clone(), vec![(LIAR, theirs)], Vec::new());

@@ -1,29 +1,38 @@
 //! Takes the descriptors, threads and devices that a rank needs, while the ranks are still meeting,
 //! so that all of them hear why one could not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pinwire_bootstrap::settings::{Helper, Wait};
-use pinwire_bootstrap::{Job, Meeting, Prepared, Roster, Settings, Switchboard};
+use pinwire_bootstrap::{Error, Job, Meeting, Prepared, Roster, Settings, Switchboard};
 use pinwire_engine::{Config, Engine, PeerId};
 use pinwire_memory::Pool;
 use pinwire_os::fork::Origin;
-use pinwire_runtime::{Driver, Policy, Spin};
 use pinwire_transport_shm::Shm;
 use pinwire_transport_tcp::Tcp;
 
-use super::{Fabric, cannot, from_bootstrap, verbs};
-use crate::Error;
+use super::fabric::Fabric;
+use super::linker::Linker;
+use super::report::cannot;
+use super::verbs;
+use crate::driver::{Driver, Policy, Spin};
 
-pub(super) struct Parts {
-    pub(super) driver: Driver<Fabric>,
-    pub(super) switchboard: Switchboard,
-    pub(super) origin: Origin,
-    pub(super) device: Option<String>,
+/// What a rank runs on.
+pub struct Parts {
+    /// Its engine.
+    pub driver: Driver<Fabric>,
+    /// What makes its connections.
+    pub switchboard: Switchboard,
+    /// Its process.
+    pub origin: Origin,
+    /// Describes its RDMA device, if it has opened one.
+    pub device: Option<String>,
 }
 
 impl Parts {
-    pub(super) fn join(meeting: Meeting<'_>, settings: &Settings) -> Result<(Job, Self), Error> {
+    /// Meets the other ranks.
+    pub fn join(meeting: Meeting<'_>, settings: &Settings) -> Result<(Job, Self), Error> {
         let mut made = Ok(None);
         let job = Job::join_with(meeting, settings, |roster| {
             made = Self::make(settings, roster).map(Some);
@@ -32,10 +41,16 @@ impl Parts {
         });
         // This rank's own failure comes before the job's report of it.
         let parts = made?;
-        let job = job.map_err(from_bootstrap).inspect_err(|_| {
+        let job = job.inspect_err(|_| {
             parts.iter().for_each(|parts| parts.driver.abort());
         })?;
         Ok((job, parts.ok_or("it was not prepared").map_err(cannot("start this rank"))?))
+    }
+
+    /// From now on, links are made as they are needed.
+    pub fn serve(&mut self, job: Job, settings: &Settings) -> Result<(), Error> {
+        let linker = Linker::new(self.driver.clone(), Arc::clone(&job.roster));
+        self.switchboard.start(job, settings, linker)
     }
 
     fn make(settings: &Settings, roster: &Roster) -> Result<Self, Error> {
@@ -45,7 +60,7 @@ impl Parts {
         let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
         let verbs = verbs::open(settings, roster)?;
         let device = verbs.as_ref().map(|verbs| verbs.describe().to_string());
-        let switchboard = Switchboard::new().map_err(from_bootstrap)?;
+        let switchboard = Switchboard::new()?;
         let driver = drive(Fabric::new(shm, verbs, tcp), settings, roster, &switchboard)?;
         Ok(Self { driver, switchboard, origin, device })
     }

@@ -15,7 +15,7 @@ const NO_TIMEOUT: u64 = u64::MAX;
 /// A group as its collectives see it. It holds no connection open, so a task may outlive the group.
 ///
 /// Every atomic here is `Relaxed`: each is a number that orders nothing else.
-pub(crate) struct Circle {
+pub(crate) struct CollectiveState {
     pub(super) context: Context,
     pub(super) members: Arc<[PeerId]>,
     pub(super) all: Team,
@@ -31,7 +31,7 @@ pub(crate) struct Circle {
     timeout_nanos: AtomicU64,
 }
 
-impl Circle {
+impl CollectiveState {
     /// `context` is the collectives' own, and `host_of` is equal for peers that share memory.
     pub(crate) fn new(
         context: Context,

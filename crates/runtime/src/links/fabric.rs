@@ -40,13 +40,14 @@ impl fmt::Display for Transport {
 }
 
 /// A link whose handshake is done.
-pub(crate) enum Link {
+pub(super) enum Link {
     Shm(Box<pinwire_transport_shm::Link>),
     Verbs(Box<verbs::Link>, TcpStream),
     Tcp(TcpStream),
 }
 
-pub(crate) struct Fabric {
+/// Every transport of one rank.
+pub struct Fabric {
     /// By peer. An entry outlasts its link, for which the transport then refuses.
     routes: Vec<Option<Transport>>,
     /// Those of newcomers, each kept for as long as the engine knows the peer.
@@ -151,7 +152,7 @@ impl Fabric {
 
     /// What carries, or carried, the link to `peer`.
     #[inline]
-    pub(crate) fn transport_to(&self, peer: PeerId) -> Option<Transport> {
+    pub fn transport_to(&self, peer: PeerId) -> Option<Transport> {
         *self.routes.get(peer.index())?
     }
 }

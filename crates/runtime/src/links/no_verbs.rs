@@ -6,17 +6,17 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Once;
 
 use pinwire_bootstrap::settings::TransportChoice;
-use pinwire_bootstrap::{LinkError, Roster, Settings, active_rdma_ports};
+use pinwire_bootstrap::{Error, LinkError, Roster, Settings, active_rdma_ports};
 use pinwire_engine::PeerId;
 use pinwire_engine::transport::{Bulk, Frames, Header, RemoteAccess, Sink, StreamId, Urgency};
 
-use crate::{Error, ErrorKind};
+use super::report;
 
 const REMEDY: &str = "this program was built without RDMA: enable pinwire's feature `verbs`";
 
-pub(crate) enum Verbs {}
-pub(crate) type Handshaker = Verbs;
-pub(crate) type Link = Verbs;
+pub(super) enum Verbs {}
+pub(super) type Handshaker = Verbs;
+pub(super) type Link = Verbs;
 
 pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
     static NOTICE: Once = Once::new();
@@ -25,7 +25,7 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
         TransportChoice::Verbs => return open_device(settings, me, true),
         TransportChoice::Auto if roster.host_of(me) == me => NOTICE.call_once(|| {
             if let Some(port) = active_rdma_ports().first() {
-                super::warn(format!("the RDMA port {port} is active, but {REMEDY}"));
+                report::warn(format!("the RDMA port {port} is active, but {REMEDY}"));
             }
         }),
         _ => {}
@@ -34,8 +34,7 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
 }
 
 pub(super) fn open_device(_: &Settings, _: u32, is_required: bool) -> Result<Option<Verbs>, Error> {
-    let refusal =
-        || Error::new(ErrorKind::Setting, format!("the transport is verbs, but {REMEDY}"));
+    let refusal = || Error::Setting(format!("the transport is verbs, but {REMEDY}"));
     if is_required { Err(refusal()) } else { Ok(None) }
 }
 

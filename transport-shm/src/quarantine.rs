@@ -13,13 +13,13 @@ use crate::socket::{Listener, Notice};
 use crate::spare::Spare;
 
 #[derive(Debug)]
-pub(crate) struct Remains {
+pub(crate) struct Quarantine {
     pub(crate) listener: Listener,
     pub(crate) loans: Loans,
     pub(crate) chunks: Vec<Chunk>,
 }
 
-impl Remains {
+impl Quarantine {
     /// Whether the memory is ours again.
     pub(crate) fn is_released(&self) -> bool {
         if self.loans.is_empty() && self.chunks.is_empty() {
@@ -36,10 +36,10 @@ impl Remains {
 }
 
 /// Keeps the loans of a transport that is going away, and frees earlier ones that were released.
-pub(crate) fn bequeath(remains: impl IntoIterator<Item = Remains>) {
-    static ORPHANS: PerProcess<Mutex<Vec<Remains>>> = PerProcess::new();
+pub(crate) fn adopt(held: impl IntoIterator<Item = Quarantine>) {
+    static ORPHANS: PerProcess<Mutex<Vec<Quarantine>>> = PerProcess::new();
     let mut orphans = ORPHANS.get().lock().unwrap_or_else(PoisonError::into_inner);
     // Its chunks need no keeping: nobody is left to write them, and each peer has its own mapping.
-    orphans.extend(remains.into_iter().filter(|remains| !remains.loans.is_empty()));
-    orphans.retain(|remains| !remains.is_released());
+    orphans.extend(held.into_iter().filter(|quarantine| !quarantine.loans.is_empty()));
+    orphans.retain(|quarantine| !quarantine.is_released());
 }

@@ -3,11 +3,11 @@
 use std::net::TcpStream;
 
 use pinwire_bootstrap::settings::TransportChoice;
-use pinwire_bootstrap::{LinkError, Roster, Settings, active_rdma_ports};
+use pinwire_bootstrap::{Error, LinkError, Roster, Settings, active_rdma_ports};
 use pinwire_transport_verbs::{self as verbs, Options};
 pub(super) use pinwire_transport_verbs::{Handshaker, Link, Verbs};
 
-use crate::{Error, ErrorKind};
+use super::report;
 
 /// Opens a device if some link may need one. A job on one host pins no memory unless it asks to.
 pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
@@ -37,13 +37,13 @@ pub(super) fn open_device(
             tracing::debug!(device = %verbs.describe(), "opened an RDMA device");
             Ok(Some(verbs))
         }
-        Err(error) if is_required => Err(super::cannot("use the transport verbs")(error)),
+        Err(error) if is_required => Err(report::cannot("use the transport verbs")(error)),
         Err(error) if active_rdma_ports().is_empty() => {
             tracing::debug!(%error, "no RDMA device");
             Ok(None)
         }
         Err(error) => {
-            super::warn(format!("rank {rank} uses TCP instead of verbs: {error}"));
+            report::warn(format!("rank {rank} uses TCP instead of verbs: {error}"));
             Ok(None)
         }
     }
@@ -51,7 +51,7 @@ pub(super) fn open_device(
 
 fn named_device(settings: &Settings) -> Result<Option<verbs::DeviceName>, Error> {
     let device = settings.device.as_deref().map(str::parse).transpose();
-    device.map_err(|error| Error::new(ErrorKind::Setting, format!("PINWIRE_DEVICE: {error}")))
+    device.map_err(|error| Error::Setting(format!("PINWIRE_DEVICE: {error}")))
 }
 
 /// The inner error is one after which both sides can still use the socket for TCP.
