@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use pinwire_memory::Region;
 
-use crate::copy::copy;
+use crate::copy::{copy, copy_past_cache};
 
 /// `SIZE` bytes of a region. Offsets are in bytes, and one that is out of bounds panics.
 #[derive(Clone, Debug)]
@@ -55,6 +55,16 @@ impl<const SIZE: usize> Cells<SIZE> {
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the destination is mapped, and the caller vouches that it is ours.
         unsafe { copy(bytes.as_ptr(), self.address(offset, bytes.len()), bytes.len()) }
+    }
+
+    /// As [`Cells::write`], but leaves the bytes in memory and in no cache.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Cells::write`].
+    pub(crate) unsafe fn write_past_cache(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: as in `write`.
+        unsafe { copy_past_cache(bytes.as_ptr(), self.address(offset, bytes.len()), bytes.len()) }
     }
 
     /// As [`Cells::write`], a word at a time. A wider load of words that were just stored would wait

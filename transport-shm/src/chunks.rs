@@ -1,7 +1,7 @@
 //! The staging memory through which one rank streams to all its peers.
 
 use crate::cells::Cells;
-use crate::copy::PAGE;
+use crate::copy::{LINE, PAGE};
 
 pub(crate) const CHUNK: usize = 32 << 10;
 const COUNT: usize = 64;
@@ -30,14 +30,19 @@ impl Chunks {
     }
 
     /// Copies at most [`CHUNK`] bytes into a free chunk, and returns it with their offset.
-    pub(crate) fn fill(&mut self, bytes: &[u8]) -> Option<(Chunk, usize)> {
+    pub(crate) fn fill(&mut self, bytes: &[u8], bypasses_cache: bool) -> Option<(Chunk, usize)> {
         let chunk = self.free.pop()?;
         // Large buffers tend to start alike within a page, so half a page from the source is also
         // far from the destination, and neither copy's loads are mistaken for its stores.
-        let offset = chunk.0 * STRIDE + (bytes.as_ptr().addr() + PAGE / 2) % PAGE;
+        let offset = chunk.0 * STRIDE + (bytes.as_ptr().addr() + PAGE / 2) % PAGE / LINE * LINE;
         assert!(bytes.len() <= CHUNK);
         // SAFETY: the bytes stay within a chunk that was free, which no peer is reading.
-        unsafe { self.cells.write(offset, bytes) };
+        unsafe {
+            match bypasses_cache {
+                true => self.cells.write_past_cache(offset, bytes),
+                false => self.cells.write(offset, bytes),
+            }
+        }
         Some((chunk, offset))
     }
 

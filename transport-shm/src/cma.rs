@@ -1,33 +1,24 @@
-//! Lets a receiver that is waiting copy straight out of the sender's own memory.
+//! Lets a receiver copy straight out of the sender's own memory, by cross-memory attach.
 //!
 //! Staging costs two copies. The kernel can make one, where it lets a rank read another's memory.
-//! The sender offers an address and stays in the call while the receiver copies. It can revoke the
-//! offer at any moment, and a copy counts only if it ends first, so nothing is lent past the call,
-//! and a receiver that is busy or stopped holds the sender up for a bounded time.
-//!
-//! Staging is the faster way between cores that are near each other, or under a kernel whose copy is
-//! slow. A receiver times both the claim and the copy, and declines if staging would win. Threads
-//! move, so the sender asks again now and then.
+//! The sender offers an address, and goes on polling while the receiver copies. It can revoke the
+//! offer at any moment, and a copy counts only if it ends first. So the bytes are never lent, and a
+//! receiver that is busy or stopped holds the sender up for a bounded time.
 
-use std::hint;
 use std::num::NonZeroI32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
 use pinwire_engine::transport::{Header, StreamId};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::cells::Cells;
+use crate::clock::is_older;
 
-/// Below this the system call costs more than it saves. Above, no cache holds the bytes, and two
-/// cores beat one.
-const WORTHWHILE: std::ops::RangeInclusive<usize> = (16 << 10) + 1..=4 << 20;
-/// Staging moves about this many bytes in the time that one line takes between the cores.
-const STAGED_PER_TRIP: u64 = 1536;
-/// What the kernel is taken to need for as many, until it has been timed.
-const FIRST_GUESS: Duration = Duration::from_nanos(100);
-/// A receiver that is waiting takes an offer well within this.
-const TO_CLAIM: Duration = Duration::from_micros(3);
+/// The most that one offer covers, so that no poll takes long.
+pub(crate) const LONGEST_OFFER: usize = 1 << 20;
+/// An offer stands for this long, and for about as long again as staging would take.
+const TO_CLAIM: Duration = Duration::from_micros(20);
+const STAGED_PER_NANOSECOND: usize = 4;
 /// After this an offer is void, so a copy cannot come from a later process with the sender's id.
 const TO_COPY: Duration = Duration::from_millis(4);
 const LONGEST_REST: u32 = 64;
@@ -38,15 +29,23 @@ const CLAIMED: u64 = 1;
 const COPIED: u64 = 2;
 const REVOKED: u64 = 3;
 const FORBIDDEN: u64 = 4;
-const DECLINED: u64 = 5;
 const STATES: u64 = 8;
+
+/// What has come of an offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Standing,
+    Copied(usize),
+    Missed,
+}
 
 /// The sending end.
 #[derive(Debug)]
 pub(crate) struct Offerer {
     word: Cells<8>,
     number: u64,
-    last_stream: Option<StreamId>,
+    /// The time and the length of the offer whose outcome is yet to be taken.
+    offer: Option<(u64, usize)>,
     is_forbidden: bool,
     /// How many streams go unoffered after a miss. It doubles with each miss in a row.
     rest: u32,
@@ -55,47 +54,61 @@ pub(crate) struct Offerer {
 
 impl Offerer {
     pub(crate) fn new(word: Cells<8>, is_forbidden: bool) -> Self {
-        Self { word, number: 0, last_stream: None, is_forbidden, rest: 0, rest_left: 0 }
+        Self { word, number: 0, offer: None, is_forbidden, rest: 0, rest_left: 0 }
     }
 
-    /// The record to push, if `bytes` are the whole of a stream that is worth offering.
-    pub(crate) fn open(&mut self, stream: StreamId, bytes: &[u8]) -> Option<(Header, [u8; 8])> {
-        let is_whole = self.last_stream.replace(stream) != Some(stream);
-        if !is_whole || self.is_forbidden || !WORTHWHILE.contains(&bytes.len()) {
-            return None;
-        }
-        if self.rest_left > 0 {
-            self.rest_left -= 1;
-            return None;
-        }
+    /// Whether a stream that begins now may be offered.
+    pub(crate) fn is_willing(&mut self) -> bool {
+        let is_rested = self.rest_left == 0;
+        self.rest_left = self.rest_left.saturating_sub(1);
+        is_rested && !self.is_forbidden
+    }
+
+    pub(crate) fn has_offer(&self) -> bool {
+        self.offer.is_some()
+    }
+
+    /// Returns the header of the record to push.
+    pub(crate) fn offer(&mut self, stream: StreamId, bytes: &[u8], now: u64) -> Header {
         self.number += STATES;
+        self.offer = Some((now, bytes.len()));
         // Relaxed: published by the record.
         self.word.word(0).store(self.number + OPEN, Relaxed);
-        let address = bytes.as_ptr().expose_provenance() as u64;
-        Some(([stream.0, address, bytes.len() as u64, self.number], now().to_ne_bytes()))
+        [stream.0, bytes.as_ptr().expose_provenance() as u64, bytes.len() as u64, self.number]
     }
 
-    /// Waits for the receiver, or revokes the offer. Says whether the bytes were copied.
-    pub(crate) fn close(&mut self) -> bool {
-        let (word, started) = (self.word.word(0), now());
-        let state = loop {
-            // Acquire: pairs with `Taker::take`, so that its reads precede our caller's writes.
-            let seen = word.load(Acquire);
-            let limit = match seen.wrapping_sub(self.number) {
-                OPEN => TO_CLAIM,
-                CLAIMED => TO_COPY,
-                state => break state,
-            };
-            if is_older(started, limit) {
-                // AcqRel: a taker whose copy overlaps our caller's writes must see this.
-                let _ = word.compare_exchange(seen, self.number + REVOKED, AcqRel, Acquire);
-            }
-            hint::spin_loop();
+    /// Looks at the offer, if there is one, and revokes it if its time is up.
+    pub(crate) fn outcome(&mut self) -> Option<Outcome> {
+        let (offered_at, len) = self.offer?;
+        let limit = match self.state() {
+            OPEN => Some(TO_CLAIM + Duration::from_nanos((len / STAGED_PER_NANOSECOND) as u64)),
+            CLAIMED => Some(TO_COPY),
+            _ => None,
         };
-        self.is_forbidden = state == FORBIDDEN;
+        if limit.is_some_and(|limit| !is_older(offered_at, limit)) {
+            return Some(Outcome::Standing);
+        }
+        let state = self.revoke();
+        (self.offer, self.is_forbidden) = (None, state == FORBIDDEN);
         self.rest = if state == COPIED { 0 } else { (2 * self.rest + 1).min(LONGEST_REST) };
         self.rest_left = self.rest / 2;
-        state == COPIED
+        Some(if state == COPIED { Outcome::Copied(len) } else { Outcome::Missed })
+    }
+
+    /// After this the offered bytes may change. Returns the state that the offer ends in.
+    pub(crate) fn revoke(&mut self) -> u64 {
+        // A sound peer changes the word twice at most.
+        for standing in [OPEN, CLAIMED] {
+            if self.has_offer() && self.state() == standing {
+                advance(&self.word, self.number, standing, REVOKED);
+            }
+        }
+        self.state()
+    }
+
+    fn state(&self) -> u64 {
+        // Acquire: pairs with `Taker::take`, so that its reads precede our caller's writes.
+        self.word.word(0).load(Acquire).wrapping_sub(self.number)
     }
 }
 
@@ -105,60 +118,36 @@ pub(crate) struct Taker {
     word: Cells<8>,
     /// Absent if the sender is outside this process's namespace, or is this rank.
     sender: Option<NonZeroI32>,
-    /// How long the kernel takes to copy [`STAGED_PER_TRIP`] bytes.
-    near: Duration,
 }
 
 impl Taker {
     pub(crate) fn new(word: Cells<8>, sender: Option<NonZeroI32>) -> Self {
-        Self { word, sender, near: FIRST_GUESS }
-    }
-
-    /// Claims an offer, but declines it if the word that the sender is watching came from nearby.
-    pub(crate) fn claim_unless_near(&mut self, header: &Header) -> bool {
-        let (asked, &[.., number]) = (now(), header);
-        if !self.claim(header) {
-            return false;
-        }
-        if is_older(asked, self.near) {
-            return true;
-        }
-        // So that the kernel is timed again in the end.
-        self.near -= self.near / 32;
-        !self.advance(number, CLAIMED, DECLINED)
+        Self { word, sender }
     }
 
     /// Takes up an offer if it still stands, so that the sender goes on waiting.
-    fn claim(&self, &[.., number]: &Header) -> bool {
-        self.advance(number, OPEN, CLAIMED)
+    pub(crate) fn claim(&self, &[.., number]: &Header) -> bool {
+        advance(&self.word, number, OPEN, CLAIMED)
     }
 
     /// Copies a claimed offer to `landing`. Returns how many bytes count.
-    pub(crate) fn take(&mut self, header: &Header, offered_at: u64, landing: &mut [u8]) -> usize {
+    pub(crate) fn take(&self, header: &Header, offered_at: u64, landing: &mut [u8]) -> usize {
         let [_, address, len, number] = *header;
-        let (len, started) = (landing.len().min(len as usize), now());
+        let len = landing.len().min(len as usize);
         let state = match self.sender {
             Some(sender) if read(sender, address as usize, &mut landing[..len]) => {
-                self.learn(now().wrapping_sub(started), len);
                 if is_older(offered_at, 2 * TO_COPY) { REVOKED } else { COPIED }
             }
             _ => FORBIDDEN,
         };
-        if self.advance(number, CLAIMED, state) && state == COPIED { len } else { 0 }
+        if advance(&self.word, number, CLAIMED, state) && state == COPIED { len } else { 0 }
     }
+}
 
-    /// One copy that met a page fault or lost its core moves the estimate only a little.
-    fn learn(&mut self, nanoseconds: u64, len: usize) {
-        let timed =
-            nanoseconds.saturating_mul(STAGED_PER_TRIP) / len.max(*WORTHWHILE.start()) as u64;
-        self.near = (self.near + Duration::from_nanos(timed).min(2 * self.near)) / 2;
-    }
-
-    fn advance(&self, number: u64, from: u64, to: u64) -> bool {
-        let (from, to) = (number.wrapping_add(from), number.wrapping_add(to));
-        // AcqRel: pairs with `Offerer::close`.
-        self.word.word(0).compare_exchange(from, to, AcqRel, Relaxed).is_ok()
-    }
+fn advance(word: &Cells<8>, number: u64, from: u64, to: u64) -> bool {
+    let (from, to) = (number.wrapping_add(from), number.wrapping_add(to));
+    // AcqRel: a taker whose copy overlaps the sender's writes must see the revocation before them.
+    word.word(0).compare_exchange(from, to, AcqRel, Acquire).is_ok()
 }
 
 fn read(process: NonZeroI32, address: usize, into: &mut [u8]) -> bool {
@@ -170,16 +159,6 @@ fn read(process: NonZeroI32, address: usize, into: &mut [u8]) -> bool {
     usize::try_from(copied) == Ok(iov_len)
 }
 
-/// Nanoseconds on a clock that all of a host's processes share.
-fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-fn is_older(time: u64, limit: Duration) -> bool {
-    u128::from(now().wrapping_sub(time)) > limit.as_nanos()
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
@@ -187,8 +166,10 @@ mod tests {
     use pinwire_memory::Region;
 
     use super::*;
+    use crate::clock::now;
 
     const BYTES: &[u8] = &[7; 64 << 10];
+    const STREAM: StreamId = StreamId(0);
 
     fn ends(sender: Option<u32>) -> (Offerer, Taker) {
         let word = Cells::new(&Arc::new(Region::create(4096).unwrap()), 0);
@@ -196,68 +177,56 @@ mod tests {
         (Offerer::new(word.clone(), false), Taker::new(word, sender))
     }
 
+    fn ago(age: Duration) -> u64 {
+        now() - age.as_nanos() as u64
+    }
+
     #[test]
     fn a_claimed_offer_is_copied_unless_it_has_grown_old() {
-        let (mut offerer, mut taker) = ends(Some(std::process::id()));
+        let (mut offerer, taker) = ends(Some(std::process::id()));
         let mut landing = vec![0; BYTES.len()];
-        let mut attempt = |stream, age: Duration| {
-            let (header, _) = offerer.open(StreamId(stream), BYTES)?;
+        let mut attempt = |age| {
+            let header = offerer.offer(STREAM, BYTES, now());
             assert!(taker.claim(&header));
-            let len = taker.take(&header, now() - age.as_nanos() as u64, &mut landing);
-            assert_eq!(offerer.close(), len == BYTES.len());
-            Some(len)
+            (taker.take(&header, ago(age), &mut landing), offerer.outcome().unwrap())
         };
-        assert_eq!(attempt(0, 3 * TO_COPY), Some(0));
+        assert_eq!(attempt(3 * TO_COPY), (0, Outcome::Missed));
         // A thread that is preempted mid-copy rightly fails, so one success is all that is certain.
-        assert!((1..10_000).any(|stream| attempt(stream, Duration::ZERO) == Some(BYTES.len())));
+        let copied = (BYTES.len(), Outcome::Copied(BYTES.len()));
+        assert!((0..10_000).any(|_| attempt(Duration::ZERO) == copied));
         assert_eq!(landing, BYTES);
     }
 
     #[test]
-    fn a_copy_that_outlasts_the_senders_wait_does_not_count() {
-        let (mut offerer, mut taker) = ends(Some(std::process::id()));
-        let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
-        assert!(taker.claim(&header));
-        assert!(!offerer.close());
-        assert_eq!(taker.take(&header, now(), &mut vec![0; BYTES.len()]), 0);
+    fn a_copy_that_outlasts_the_senders_wait_or_a_revocation_does_not_count() {
+        let (mut offerer, taker) = ends(Some(std::process::id()));
+        for is_revoked in [false, true] {
+            let offered_at = if is_revoked { now() } else { ago(2 * TO_COPY) };
+            let header = offerer.offer(STREAM, BYTES, offered_at);
+            assert!(taker.claim(&header));
+            assert!(!is_revoked || offerer.revoke() == REVOKED);
+            assert_eq!(offerer.outcome(), Some(Outcome::Missed));
+            assert_eq!(taker.take(&header, now(), &mut vec![0; BYTES.len()]), 0);
+        }
     }
 
     #[test]
     fn a_revoked_offer_cannot_be_claimed_even_while_a_later_one_is_open() {
         let (mut offerer, taker) = ends(Some(std::process::id()));
-        let (stale, _) = offerer.open(StreamId(0), BYTES).unwrap();
-        assert!(!offerer.close());
-        assert!(offerer.open(StreamId(1), BYTES).is_some());
-        assert!(!taker.claim(&stale));
-    }
-
-    #[test]
-    fn a_near_receiver_declines_and_is_asked_again() {
-        let (mut offerer, mut taker) = ends(Some(std::process::id()));
-        let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
-        taker.near = Duration::from_secs(3200);
-        assert!(!taker.claim_unless_near(&header));
-        assert_eq!(taker.near, Duration::from_secs(3100));
-        assert!(!offerer.close());
-        assert!(offerer.open(StreamId(1), BYTES).is_some());
-    }
-
-    #[test]
-    fn the_estimate_follows_the_kernels_pace_but_not_one_slow_copy() {
-        let (_, mut taker) = ends(None);
-        taker.learn(u64::MAX, 0);
-        assert_eq!(taker.near, FIRST_GUESS * 3 / 2);
-        (0..20).for_each(|_| taker.learn(300 * 1000, 1000 * STAGED_PER_TRIP as usize));
-        assert!(taker.near.as_nanos().abs_diff(300) <= 1, "{:?}", taker.near);
+        let stale = offerer.offer(STREAM, BYTES, ago(TO_COPY));
+        assert_eq!(offerer.outcome(), Some(Outcome::Missed));
+        let fresh = offerer.offer(STREAM, BYTES, now());
+        assert!(!taker.claim(&stale) && taker.claim(&fresh));
     }
 
     #[test]
     fn a_receiver_that_may_not_read_is_never_offered_anything_again() {
-        let (mut offerer, mut taker) = ends(None);
-        let (header, _) = offerer.open(StreamId(0), BYTES).unwrap();
+        let (mut offerer, taker) = ends(None);
+        assert!(offerer.is_willing());
+        let header = offerer.offer(STREAM, BYTES, now());
         assert!(taker.claim(&header));
         assert_eq!(taker.take(&header, now(), &mut vec![0; BYTES.len()]), 0);
-        assert!(!offerer.close());
-        assert!((1..200).all(|stream| offerer.open(StreamId(stream), BYTES).is_none()));
+        assert_eq!(offerer.outcome(), Some(Outcome::Missed));
+        assert!((0..200).all(|_| !offerer.is_willing()));
     }
 }

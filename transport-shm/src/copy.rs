@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::ptr::copy_nonoverlapping;
 
+pub(crate) const LINE: usize = 64;
 pub(crate) const PAGE: usize = 4096;
 
 /// glibc copies anything longer with `rep movsb`. On AMD processors that is some twenty times
@@ -43,6 +44,33 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// As [`copy`], but sends the bytes to memory and keeps none in a cache. `to` should start a line.
+///
+/// # Safety
+///
+/// As for [`copy_nonoverlapping`].
+pub(crate) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every part lies within the `len` bytes, and the streaming stores are aligned. They are
+    // fenced before anything else can see or touch them.
+    unsafe {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let whole_lines = if to.addr().is_multiple_of(LINE) { len - len % LINE } else { 0 };
+        copy(from.add(whole_lines), to.add(whole_lines), len - whole_lines);
+        for line in (0..whole_lines).step_by(LINE) {
+            for at in [0, 16, 32, 48].map(|at| line + at) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
+        _mm_sfence();
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        copy(from, to, len);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -52,7 +80,8 @@ mod tests {
         let source: Vec<u8> = (0..5000).map(|index| (index % 251 + 1) as u8).collect();
         for len in (0..=33).chain([2048, 2049, 4096, 5000]) {
             let mut target = vec![0; len + PAGE];
-            for at in 0..PAGE {
+            for (at, copy) in (0..PAGE).flat_map(|at| [copy, copy_past_cache].map(|way| (at, way)))
+            {
                 // SAFETY: both vectors hold `len` bytes from there.
                 unsafe { copy(source.as_ptr(), target[at..].as_mut_ptr(), len) };
                 assert_eq!(target[at..at + len], source[..len]);

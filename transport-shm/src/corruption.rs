@@ -161,6 +161,16 @@ fn an_overlong_record_fails_the_link() {
 }
 
 #[test]
+fn a_packed_line_that_overruns_or_is_cut_short_fails_the_link() {
+    for (used, prefix) in [(57, [0, 0]), (1, [0, 0]), (9, [1, 0]), (9, [0, 8])] {
+        let victim = Victim::new();
+        victim.ring.word(LINES_AT + 8).store(u16::from_ne_bytes(prefix).into(), Relaxed);
+        victim.ring.word(LINES_AT).store(ring::stamp(0, kind::FRAME, 1 << 15 | used), Relaxed);
+        assert_eq!(victim.fails_with("cut short").frames, 0);
+    }
+}
+
+#[test]
 fn a_reader_that_claims_to_be_ahead_makes_no_room_and_fails_the_link() {
     let mut victim = Victim::new();
     victim.ring.word(0).store(1 << 40, Relaxed);

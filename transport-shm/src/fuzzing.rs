@@ -41,6 +41,7 @@ impl Forger {
         let Link { input, output, peers_home, .. } = &self.link;
         let mut words = vec![input.ring.word(0), output.is_closed.word(0)];
         words.extend([input.offer.word(0), output.offer.word(0), peers_home.doorbell.0.word(0)]);
+        words.push(input.plans.word(0));
         for signal in [&input.arrivals, &input.room, &output.arrivals, &output.room] {
             words.extend([signal.word(0), signal.word(8)]);
         }

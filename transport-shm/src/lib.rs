@@ -12,6 +12,7 @@ mod barrier;
 mod cells;
 mod channel;
 mod chunks;
+mod clock;
 mod cma;
 mod copy;
 #[cfg(feature = "fuzzing")]
@@ -19,6 +20,7 @@ pub mod fuzzing;
 mod gifts;
 mod handshake;
 mod layout;
+mod method;
 mod quarantine;
 mod reads;
 mod regions;

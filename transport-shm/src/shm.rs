@@ -142,7 +142,7 @@ impl Frames for Shm {
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: &Header, payload: &[u8], _: Urgency) -> bool {
         let Some(channel) = self.roster.open(peer) else { return false };
-        let is_sent = channel.push(kind::FRAME, header, payload);
+        let is_sent = channel.send(header, payload);
         if !is_sent {
             self.roster.watch(peer);
         }
@@ -156,10 +156,14 @@ impl Frames for Shm {
         }
         let Some(channel) = self.roster.open(peer) else { return 0 };
         let taken = channel.stream(stream, bytes, chunks);
-        if channel.awaits_room() {
+        if taken < bytes.len() {
             self.roster.watch(peer);
         }
         taken
+    }
+
+    fn let_go_of_stream(&mut self, peer: PeerId) {
+        self.roster.get(peer).into_iter().for_each(Channel::revoke_offer);
     }
 
     #[inline]

@@ -89,6 +89,11 @@ impl Notices {
         self.wakers.insert(op, waker)
     }
 
+    /// Undoes [`Notices::set_waker`].
+    pub fn take_waker(&mut self, op: Op) -> Option<Waker> {
+        self.wakers.remove(&op)
+    }
+
     pub(crate) fn dial(&mut self, peer: PeerId) {
         self.dials.push(peer);
     }

@@ -25,6 +25,7 @@ mod poison;
 mod pool;
 pub mod prefetch;
 mod region;
+mod sendable;
 mod shelves;
 mod simd;
 mod slab;
@@ -47,6 +48,7 @@ pub use plain::{
 };
 pub use pool::Pool;
 pub use region::{Place, Region, RegionId};
+pub use sendable::Sendable;
 pub use simd::combine_into;
 pub use span::Span;
 pub use words::Words;

@@ -1,6 +1,6 @@
 //! The owned buffers that non-blocking operations take and give back.
 
-use pinwire_memory::{Payload, RawBuf, RawFrozen, Span};
+use pinwire_memory::{Payload, RawBuf, RawFrozen, Span, bytes_of};
 
 use crate::{Buf, Frozen, Plain};
 
@@ -32,18 +32,25 @@ pub(crate) mod sealed {
     use super::{Payload, Span};
 
     pub(crate) trait Source: Sized {
+        fn bytes(&self) -> &[u8];
         fn into_payload(self) -> Payload;
         /// Undoes `into_payload`.
         fn from_payload(payload: Payload) -> Self;
     }
 
     pub(crate) trait Destination: Sized {
+        fn bytes(&self) -> &[u8];
         fn into_span(self) -> Span;
         fn from_span(span: Span) -> Self;
     }
 }
 
 impl<B: sealed::Destination> sealed::Source for B {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        sealed::Destination::bytes(self)
+    }
+
     #[inline]
     fn into_payload(self) -> Payload {
         Payload::Owned(self.into_span())
@@ -56,6 +63,11 @@ impl<B: sealed::Destination> sealed::Source for B {
 }
 
 impl<T: Plain> sealed::Source for Frozen<T> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
     fn into_payload(self) -> Payload {
         Payload::Shared(self.into_view())
     }
@@ -71,6 +83,11 @@ impl<T: Plain> sealed::Source for Frozen<T> {
 
 impl<T: Plain> sealed::Destination for Buf<T> {
     #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
+    #[inline]
     fn into_span(self) -> Span {
         RawBuf::into_span(self)
     }
@@ -82,6 +99,11 @@ impl<T: Plain> sealed::Destination for Buf<T> {
 }
 
 impl<T: Plain> sealed::Destination for Vec<T> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
     #[inline]
     fn into_span(self) -> Span {
         self.into()

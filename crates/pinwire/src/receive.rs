@@ -57,7 +57,7 @@ impl Group {
         into: &mut [u8],
         timeout: Option<Duration>,
     ) -> Result<Arrived> {
-        match self.driver().receive_now(filter, element, into) {
+        match self.driver().receive_now(filter, element, into, true) {
             Some(arrived) => Ok(arrived),
             None => self.receive_on_loan(filter, element, into, timeout),
         }
@@ -178,7 +178,7 @@ impl<'a, K> Receiver<'a, K> {
         K: Carries<T>,
     {
         let (group, mut bytes) = (self.group, [0; SHORT_VALUE]);
-        match group.driver().receive_now(&self.filter()?, VALUE, &mut bytes) {
+        match group.driver().receive_now(&self.filter()?, VALUE, &mut bytes, true) {
             Some(arrived) => request::decode_or_put_back(group, arrived, &bytes),
             None => self.start_recv_value().wait(),
         }

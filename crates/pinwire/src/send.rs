@@ -44,14 +44,26 @@ impl Group {
     /// A blocking send of borrowed bytes.
     #[inline]
     pub(crate) fn send_bytes(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
-        let is_sent = !sending.mode.synchronous
-            && self.driver().send_now(&sending.to, bytes, Urgency::Now).is_some();
-        if is_sent { Ok(()) } else { self.send_on_loan(sending, bytes) }
+        match self.send_now(sending, bytes, Urgency::Now) {
+            Some(_) => Ok(()),
+            None => self.send_on_loan(*sending, bytes),
+        }
     }
 
-    fn send_on_loan(&self, sending: &Sending, bytes: &[u8]) -> Result<()> {
+    /// If the message has left, says whether its frame is waiting for company.
+    #[inline(always)]
+    fn send_now(&self, sending: &Sending, bytes: &[u8], urgency: Urgency) -> Option<bool> {
+        if sending.mode.synchronous {
+            None
+        } else {
+            self.driver().send_now(&sending.to, bytes, urgency)
+        }
+    }
+
+    #[inline(never)]
+    fn send_on_loan(&self, sending: Sending, bytes: &[u8]) -> Result<()> {
         lend(bytes, |lent| {
-            Request::queue_send(self, sending, Payload::Lent(lent), give_nothing()).wait()
+            Request::send(self, &sending, Payload::Lent(lent), give_nothing()).wait()
         })
     }
 }
@@ -66,7 +78,7 @@ impl<'a, K> Sender<'a, K> {
     }
 
     /// Gives up with [`ErrorKind::Timeout`] if the data has not begun to leave in this time, or if
-    /// no receive has matched a synchronous send. The message is then never delivered.
+    /// no receive has a synchronous send's message. The message is then never delivered.
     #[inline]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
@@ -116,9 +128,13 @@ impl<'a, K> Sender<'a, K> {
     where
         K: Carries<B::Element>,
     {
-        match self.sending(B::Element::INFO) {
-            Ok(sending) => Request::send(self.group, &sending, buffer.into_payload(), give_back()),
-            Err(error) => Request::failed(error.holding(buffer)),
+        let sending = match self.sending(B::Element::INFO) {
+            Ok(sending) => sending,
+            Err(error) => return Request::failed(error.holding(buffer)),
+        };
+        match self.group.send_now(&sending, buffer.bytes(), Urgency::Soon) {
+            Some(is_held) => Request::ready(buffer, is_held.then_some(self.group)),
+            None => Request::send(self.group, &{ sending }, buffer.into_payload(), give_back()),
         }
     }
 
@@ -159,8 +175,16 @@ impl<'a, K> Sender<'a, K> {
         K: Carries<T>,
     {
         let start = |sending| {
-            let payload = Payload::Owned(self.group.encode(value)?.into());
-            Ok(Request::send(self.group, &sending, payload, give_nothing()))
+            let bytes = self.group.encode(value)?;
+            Ok(match self.group.send_now(&sending, &bytes, Urgency::Now) {
+                Some(is_held) => Request::ready((), is_held.then_some(self.group)),
+                None => Request::send(
+                    self.group,
+                    &sending,
+                    Payload::Owned(bytes.into()),
+                    give_nothing(),
+                ),
+            })
         };
         self.sending(VALUE).and_then(start).unwrap_or_else(Request::failed)
     }

@@ -10,10 +10,12 @@ use pinwire_memory::{Lender, Limit, Pool, Region, RegionId, Span};
 use super::Commons;
 use crate::cells::Cells;
 use crate::chunks::{CHUNK, CHUNKS_SIZE};
+use crate::clock::now;
 use crate::cma::Taker;
 use crate::copy::copy;
 use crate::gifts::{Deed, Loans, Tenancy};
 use crate::layout::kind;
+use crate::method::Chooser;
 use crate::regions::Mapped;
 use crate::ring::Record;
 use crate::socket::{Contents, Listener, Notice};
@@ -28,6 +30,7 @@ pub(super) struct Inbox {
     pub(super) tenancy: Arc<Tenancy>,
     pub(super) peers_chunks: Cells<CHUNKS_SIZE>,
     pub(super) taker: Taker,
+    pub(super) chooser: Chooser,
     pub(super) peer_has_closed: Cells<8>,
     pub(super) has_heard_end: bool,
     pub(super) regions: Mapped,
@@ -54,20 +57,24 @@ impl Inbox {
     #[inline(never)]
     fn deliver_bulk(
         &mut self,
-        &Record { kind, ref header, payload }: &Record<'_>,
+        &Record { kind, ref header, payload, .. }: &Record<'_>,
         sink: &mut impl Sink,
         commons: &mut Commons,
     ) -> io::Result<()> {
         let deed = || bytemuck::try_pod_read_unaligned(payload).map_err(|_| corrupt("half a gift"));
         match kind {
             kind::BYTES => self.land(StreamId(header[0]), payload, sink),
-            kind::CHUNK => self.land(StreamId(header[0]), self.chunk(header[1], header[2])?, sink),
-            kind::OFFER if self.taker.claim_unless_near(header) => {
-                let (stream, time) = (StreamId(header[0]), payload.try_into().unwrap_or_default());
-                let landing = sink.landing(self.peer, stream);
-                match self.taker.take(header, u64::from_ne_bytes(time), landing) {
-                    0 => {}
-                    len => sink.landed(self.peer, stream, len),
+            kind::CHUNK => {
+                self.land(StreamId(header[0]), self.chunk(header[1], header[2])?, sink);
+                self.time_stream(payload);
+            }
+            kind::OFFER if self.taker.claim(header) => {
+                let (time, transfer) = payload.split_first_chunk().unwrap_or((&[0; 8], &[]));
+                let (stream, time) = (StreamId(header[0]), u64::from_ne_bytes(*time));
+                let len = self.taker.take(header, time, sink.landing(self.peer, stream));
+                if len > 0 {
+                    sink.landed(self.peer, stream, len);
+                    self.time_stream(transfer);
                 }
             }
             kind::OFFER => {}
@@ -143,6 +150,14 @@ impl Inbox {
             self.listen(&mut commons.spare)?;
         }
         self.regions.get(id, contents)
+    }
+
+    /// Follows a record whose payload ends with a [`Transfer`](crate::method::Transfer) if its stream
+    /// has.
+    fn time_stream(&mut self, transfer: &[u8]) {
+        if let Ok(transfer) = bytemuck::try_pod_read_unaligned(transfer) {
+            self.chooser.learn(transfer, now());
+        }
     }
 
     pub(super) fn listen(&mut self, spare: &mut Spare) -> io::Result<()> {

@@ -33,9 +33,9 @@ impl Channel {
                 Ok(Some(Ok(kind::FRAME))) if !self.input.has_batch() => {}
                 Ok(Some(Ok(kind))) => self.acknowledge(kind),
                 Ok(Some(Err(error))) => self.end(Some(error)),
-                Err(Corrupt) => self.end(Some(corrupt("a record that is too long"))),
+                Err(Corrupt) => self.end(Some(corrupt("a record that is too long or cut short"))),
             }
-            (progressed, self.is_active) = (true, true);
+            (progressed, self.is_active, self.is_in_burst) = (true, true, false);
             if sink.is_satisfied() || self.has_ended() {
                 break;
             }
@@ -63,13 +63,12 @@ impl Channel {
         }
         self.expect_answer();
         let record = if self.has_chores { None } else { self.input.peek().ok().flatten() };
-        let Some(Record { kind: kind::FRAME, header, payload }) = record else { return false };
-        let len = payload.len();
+        let Some(Record { kind: kind::FRAME, header, payload, end }) = record else { return false };
         if !take(&header, payload) {
             return false;
         }
-        self.input.skip(len);
-        self.is_active = true;
+        self.input.skip_to(end);
+        (self.is_active, self.is_in_burst) = (true, false);
         if self.input.has_batch() {
             self.acknowledge(kind::FRAME);
         }

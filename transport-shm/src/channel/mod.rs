@@ -3,6 +3,7 @@
 mod inbox;
 mod input;
 mod output;
+mod streams;
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,6 +15,7 @@ use pinwire_memory::Limit;
 
 use self::inbox::Inbox;
 pub(crate) use self::input::LINGER;
+use self::streams::Outgoing;
 use crate::barrier;
 use crate::cells::Cells;
 use crate::chunks::{Chunk, Chunks};
@@ -21,6 +23,7 @@ use crate::cma::{Offerer, Taker};
 use crate::gifts::{Departed, Lending, Loans, Releases};
 use crate::handshake::Link;
 use crate::layout::MAX_PAYLOAD;
+use crate::method::Chooser;
 use crate::quarantine::Quarantine;
 use crate::reads::Read;
 use crate::regions::{Mapped, Shown};
@@ -69,7 +72,10 @@ pub(crate) struct Channel {
     refused_at: Option<u64>,
     /// Each is free once the peer has read up to its position.
     chunks: VecDeque<(u64, Chunk)>,
+    outgoing: Option<Outgoing>,
     offerer: Offerer,
+    /// Whether a frame has left since anything arrived.
+    is_in_burst: bool,
     is_closed: Cells<8>,
     peers_doorbell: Doorbell,
 
@@ -96,6 +102,8 @@ impl Channel {
             room: Watcher::new(output.room),
             refused_at: None,
             chunks: VecDeque::new(),
+            outgoing: None,
+            is_in_burst: false,
             offerer: Offerer::new(output.offer, process.is_none()),
             is_closed: output.is_closed,
             peers_doorbell: peers_home.doorbell,
@@ -109,6 +117,7 @@ impl Channel {
                 tenancy: releases.tenancy(peer, speaker),
                 peers_chunks: peers_home.chunks,
                 taker: Taker::new(input.offer, process),
+                chooser: Chooser::new(input.plans, output.plans),
                 peer_has_closed: input.is_closed,
                 has_heard_end: false,
                 regions: Mapped::default(),
@@ -142,12 +151,13 @@ impl Channel {
         self.has_chores || !self.input.is_empty()
     }
 
-    /// Whether [`Channel::poll`] would do anything.
+    /// Whether [`Channel::poll`] would do anything, or an offer must be watched, which rings no bell.
     pub(crate) fn has_work(&self) -> bool {
         !self.input.is_empty()
             || !self.is_announced
             || !self.is_open()
             || !self.reads.is_empty()
+            || self.offerer.has_offer()
             || self.refused_at.is_some_and(|position| self.output.published() != Ok(position))
     }
 
@@ -195,6 +205,7 @@ impl Channel {
         if self.has_ended() {
             return;
         }
+        self.revoke_offer();
         let limit = cause.as_ref().and_then(Limit::behind);
         let explain =
             |limit| io::Error::other(format!("this rank cannot map its gift, since {limit}"));

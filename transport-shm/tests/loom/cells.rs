@@ -15,8 +15,8 @@ pub(crate) struct Cells<const SIZE: usize>(Arc<Memory<SIZE>>);
 struct Memory<const SIZE: usize> {
     words: Vec<AtomicU64>,
     bytes: UnsafeCell<[u8; SIZE]>,
-    /// Touched with each line's bytes, so that a race on them fails the model.
-    lines: Vec<loom::cell::UnsafeCell<()>>,
+    /// Touched with each word's bytes, so that a race on them fails the model.
+    accesses: Vec<loom::cell::UnsafeCell<()>>,
 }
 
 // SAFETY: `loom` runs one thread at a time, and stops at the first race.
@@ -29,7 +29,7 @@ impl<const SIZE: usize> Cells<SIZE> {
         Self(Arc::new(Memory {
             words: (0..SIZE / 8).map(|_| AtomicU64::new(0)).collect(),
             bytes: UnsafeCell::new([0; SIZE]),
-            lines: (0..SIZE / LINE).map(|_| loom::cell::UnsafeCell::new(())).collect(),
+            accesses: (0..SIZE / 8).map(|_| loom::cell::UnsafeCell::new(())).collect(),
         }))
     }
 
@@ -47,7 +47,7 @@ impl<const SIZE: usize> Cells<SIZE> {
     }
 
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
-        self.lines(offset, bytes.len()).iter().for_each(|line| line.with_mut(|_| ()));
+        self.accesses(offset, bytes.len()).iter().for_each(|word| word.with_mut(|_| ()));
         // SAFETY: no race was found, so nothing else is using these bytes.
         unsafe { self.address(offset).copy_from(bytes.as_ptr(), bytes.len()) };
         // A long payload covers the words that hold stamps on other laps.
@@ -59,14 +59,14 @@ impl<const SIZE: usize> Cells<SIZE> {
     }
 
     pub(crate) unsafe fn read(&self, offset: usize, len: usize) -> &[u8] {
-        self.lines(offset, len).iter().for_each(|line| line.with(|_| ()));
+        self.accesses(offset, len).iter().for_each(|word| word.with(|_| ()));
         // SAFETY: no race was found, so nothing is writing these bytes.
         unsafe { std::slice::from_raw_parts(self.address(offset), len) }
     }
 
     /// Panics if they are out of bounds.
-    fn lines(&self, offset: usize, len: usize) -> &[loom::cell::UnsafeCell<()>] {
-        &self.0.lines[offset / LINE..(offset + len).div_ceil(LINE)]
+    fn accesses(&self, offset: usize, len: usize) -> &[loom::cell::UnsafeCell<()>] {
+        &self.0.accesses[offset / 8..(offset + len).div_ceil(8)]
     }
 
     fn address(&self, offset: usize) -> *mut u8 {

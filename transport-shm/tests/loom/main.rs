@@ -2,8 +2,8 @@
 //! that `loom` finds. The modules beneath them are replaced. A lost wake-up shows as a deadlock.
 
 mod cells;
-#[expect(dead_code, reason = "only chunks need the producer's positions")]
-#[path = "../../src/ring.rs"]
+#[expect(dead_code, unused_imports, reason = "only a channel needs all of it")]
+#[path = "../../src/ring/mod.rs"]
 mod ring;
 #[path = "../../src/signal.rs"]
 mod signal;
@@ -97,6 +97,13 @@ fn signal(may_skip_fences: bool) -> (Notifier, Watcher) {
     (Notifier::new(cells.clone(), may_skip_fences), Watcher::new(cells))
 }
 
+/// Payloads of this length are packed, two to a line.
+const PACKABLE: usize = 14;
+
+fn header(index: u64) -> [u64; 4] {
+    [0, index, 0, 0]
+}
+
 /// Sends `payloads` between two ranks that sleep whenever they cannot go on.
 fn check(payloads: Vec<Vec<u8>>, may_skip_fences: bool, preemptions: usize) {
     let (payloads, start) = (Arc::new(payloads), Instant::now());
@@ -115,7 +122,10 @@ fn check(payloads: Vec<Vec<u8>>, may_skip_fences: bool, preemptions: usize) {
             let (payloads, sender, receiver) = (payloads.clone(), sender.clone(), receiver.clone());
             move || {
                 for (index, payload) in (0..).zip(&*payloads) {
-                    sender.wait(&mut room, || output.push(1, &[index; 4], payload));
+                    sender.wait(&mut room, || match payload.len() {
+                        PACKABLE => output.pack(1, &header(index), payload),
+                        _ => output.push(1, &header(index), payload),
+                    });
                     receiver.notify(&mut sent);
                 }
             }
@@ -123,7 +133,7 @@ fn check(payloads: Vec<Vec<u8>>, may_skip_fences: bool, preemptions: usize) {
         for (index, payload) in (0..).zip(&*payloads) {
             receiver.wait(&mut arrivals, || {
                 let popped = input.pop(|record| {
-                    assert_eq!((record.header, record.payload), ([index; 4], &payload[..]));
+                    assert_eq!((record.header, record.payload), (header(index), &payload[..]));
                 });
                 popped.unwrap().is_some()
             });
@@ -150,6 +160,12 @@ fn no_arrival_is_slept_through_when_the_sender_stops_fencing() {
 #[test]
 fn a_full_ring_is_not_overwritten_and_its_sender_is_woken() {
     check(vec![vec![1; 88], vec![2; 88], vec![3]], true, 2);
+}
+
+#[test]
+fn a_record_that_joins_a_packed_line_is_neither_missed_nor_slept_through() {
+    check(vec![vec![1; PACKABLE], vec![2; PACKABLE], vec![3]], false, 2);
+    check(vec![vec![1; PACKABLE], vec![2; PACKABLE], vec![3; PACKABLE]], true, 2);
 }
 
 #[test]

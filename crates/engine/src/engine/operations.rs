@@ -54,6 +54,12 @@ impl<T: Transport> Engine<T> {
         self.parts.result(op).is_some()
     }
 
+    /// If `op` has ended, whether it failed.
+    #[inline(always)]
+    pub fn has_failed(&self, op: Op) -> Option<bool> {
+        self.parts.result(op).map(|result| result.is_err())
+    }
+
     /// Polls unless `op` has ended. Says whether anything happened.
     #[inline(always)]
     pub fn advance(&mut self, op: Op) -> bool {
@@ -91,7 +97,12 @@ impl<T: Transport> Engine<T> {
     pub fn abandon(&mut self, op: Op) -> bool {
         let Parts { shared, outbound, inbound, rma, .. } = &mut self.parts;
         let is_done = match op {
-            Op::Send(id) => outbound.abandon(&mut shared.notices, id),
+            Op::Send(id) => {
+                if let Some(peer) = outbound.holder_of_loan(id) {
+                    self.transport.let_go_of_stream(peer);
+                }
+                outbound.abandon(&mut shared.notices, id)
+            }
             Op::Receive(id) => inbound.abandon(shared, id),
             Op::Access(id) => rma.abandon(&mut shared.notices, id),
         };

@@ -292,6 +292,12 @@ impl Outbound {
         }
     }
 
+    /// The peer that may be reading a send's payload, if that is borrowed.
+    pub(crate) fn holder_of_loan(&self, id: SendId) -> Option<PeerId> {
+        let send = self.sends.get(id);
+        (send.stream.is_some() && send.payload.is_loan()).then_some(send.to.peer)
+    }
+
     pub(crate) fn is_recalled(&self, id: SendId) -> bool {
         let send = self.sends.get(id);
         send.stream.is_some_and(|stream| self.announcements.is_recalled(send.to.peer, stream))

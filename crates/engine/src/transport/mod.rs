@@ -41,10 +41,13 @@ pub trait Frames {
     /// Copies out a prefix of `bytes`, which is not empty, and returns its length: zero when the
     /// link has no room.
     ///
-    /// Until all of `bytes` is taken, the next call for this peer is for the rest of them, though
-    /// perhaps from another address. Frames may be sent in between, and such a frame may fall
+    /// Until all of `bytes` is taken, the next call for this peer is for the rest of them, and the peer
+    /// may be reading those where they lie. Frames may be sent in between, and such a frame may fall
     /// behind later bytes of this stream, but of no other.
     fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize;
+
+    /// The rest of an unfinished stream is about to move to another address.
+    fn let_go_of_stream(&mut self, _peer: PeerId) {}
 
     /// Hands what has arrived to `sink`, and pushes output along. Says whether anything happened.
     ///

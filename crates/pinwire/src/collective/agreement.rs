@@ -1,121 +1,133 @@
-//! The round that opens every collective.
+//! The round that opens every collective, and is all of a short one.
 //!
 //! Who talks to whom depends on the group alone, so ranks whose calls differ still meet. A message
 //! is a payload followed by a digest of the sender's call, or by a mark that says that calls differ.
-//! Every rank hears from all, so either all go on or none does.
-
-use pinwire_memory::Span;
+//! Every rank hears from all, so either all go on or none does. In a small group it hears from each
+//! directly, and in a larger one through others.
 
 use super::call::{Call, Comm};
-use super::failure::Failure;
+use super::deal::{Deal, Fold, Form, Hand, Room};
 use super::layout::Move;
-use crate::{Error, ErrorKind};
 
 pub(super) const DIGEST: usize = size_of::<u64>();
-pub(super) const DISAGREED: [u8; DIGEST] = [0; DIGEST];
-/// Two ranks' testimonies, which is the message of the round after a disagreement.
-pub(super) const EVIDENCE: usize = 2 * Testimony::SIZE;
-
-/// Combines a later run of ranks' bytes into an earlier run's.
-pub(super) type Fold<'a> = dyn FnMut(&mut [u8], &[u8]) + Send + 'a;
-
-/// Room for a short round's two messages, which keeps it off the heap.
-#[repr(align(16))]
-struct Short([[u8; 64]; 2]);
-
-/// A round that has begun.
-pub(super) struct Resumption<'a> {
-    /// How many of its moves were made.
-    pub(super) made: usize,
-    pub(super) ours: &'a [u8],
-}
-
-/// Combines two messages with `len` bytes of payload into the left one.
-#[inline(always)]
-pub(super) fn merge(
-    len: usize,
-    left: &mut [u8],
-    right: &[u8],
-    fold: &mut (impl FnMut(&mut [u8], &[u8]) + ?Sized),
-) {
-    let ((left, verdict), (right, other)) = (left.split_at_mut(len), right.split_at(len));
-    if verdict[..DIGEST] != other[..DIGEST] || other[..DIGEST] == DISAGREED {
-        verdict[..DIGEST].copy_from_slice(&DISAGREED);
-    } else if len > 0 {
-        fold(left, right);
-    }
-}
+const DISAGREED: [u8; DIGEST] = [0; DIGEST];
 
 impl<C: Comm> Call<'_, C> {
-    /// Runs the round with no payload.
-    #[inline]
-    pub(super) async fn agree(&mut self) {
-        self.carry(&mut [], &mut |_, _| ()).await;
+    /// Runs the round with no payload, and says whether to go on.
+    pub(super) async fn agree(&mut self) -> bool {
+        self.deal(Deal::to_all(Form::Operand, 0), &[], &mut |_, _| ()).await.is_some()
     }
 
     /// Runs the round, and combines every rank's `payload` on the way.
-    #[inline]
     pub(super) async fn carry(&mut self, payload: &mut [u8], fold: &mut Fold<'_>) {
-        self.carry_by(&self.state.layout(true).moves, None, payload, fold).await;
+        let hand = self.deal(Deal::to_all(Form::Operand, payload.len()), payload, fold).await;
+        hand.into_iter().for_each(|hand| hand.fold(payload, fold));
     }
 
-    /// Runs the round for a payload of `total` bytes, of which each rank knows its own part at most.
-    pub(super) async fn pool(&mut self, total: usize, at: usize, part: &[u8]) -> Vec<u8> {
-        let mut whole = vec![0; total];
-        whole[at..][..part.len()].copy_from_slice(part);
-        let overlay = |ours: &mut [u8], theirs: &[u8]| {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
-        };
-        self.carry(&mut whole, &mut { overlay }).await;
-        whole
-    }
-
-    /// As [`Call::carry`]. Any other moves than the group's own may only follow an agreement.
+    /// Runs the round with this rank's parts, if it has any. Returns `None` if the call has failed.
     #[inline]
-    pub(super) async fn carry_by(
+    pub(super) async fn deal(
         &mut self,
-        moves: &[Move],
-        begun: Option<Resumption<'_>>,
-        payload: &mut [u8],
+        deal: Deal,
+        own: &[u8],
         fold: &mut Fold<'_>,
-    ) {
-        let (len, mut short) = (payload.len(), Short([[0; 64]; 2]));
-        let mut long: [Span; 2];
-        let is_short =
-            len + DIGEST <= short.0[0].len() && self.signature.element.align <= align_of::<Short>();
-        let [ours, theirs] = if is_short {
-            short.0.each_mut().map(|message| &mut message[..len + DIGEST])
-        } else {
-            long = [self.scratch(len + DIGEST), self.scratch(len + DIGEST)];
-            long.each_mut().map(|message| &mut message[..])
+    ) -> Option<Hand> {
+        if !self.state.is_direct {
+            let moves = &self.state.layout(true).moves;
+            return Box::pin(self.relay(moves, deal, own, fold)).await;
+        }
+        let (me, size, len, digest) = (self.rank(), self.size(), deal.len, self.digest());
+        let (mut room, stride) = self.room_for(size, len);
+        // A rank's slot has the message from it. One that has no part for this rank sends only its end.
+        let slots = room.bytes();
+        let slot = |rank: usize, has_part: bool| {
+            rank * stride + usize::from(!has_part) * len..rank * stride + len + DIGEST
         };
-        match &begun {
-            Some(begun) => ours.copy_from_slice(begun.ours),
-            None => {
-                ours[..len].copy_from_slice(payload);
-                ours[len..].copy_from_slice(&self.digest());
+        let ours = &mut slots[slot(me, true)];
+        ours[len..].copy_from_slice(&digest);
+        let has_parts = len > 0 && deal.dealers(size).contains(&me);
+        if has_parts && deal.form != Form::Split {
+            ours[..len].copy_from_slice(own);
+        }
+        // Starting with the next rank spreads the load.
+        for distance in 1..=size {
+            let to = me + distance - if me + distance < size { 0 } else { size };
+            if has_parts && deal.form == Form::Split {
+                ours[..len].copy_from_slice(&own[to * len..][..len]);
+            }
+            if to != me {
+                self.post(
+                    to,
+                    if deal.senders(to, size).contains(&me) { ours } else { &ours[len..] },
+                );
             }
         }
-        let moves = &moves[begun.map_or(0, |begun| begun.made)..];
-        let result =
-            self.round(moves, ours, theirs, |left, right| merge(len, left, right, fold)).await;
-        if self.has_failed() {
-        } else if result[len..] == DISAGREED {
-            Box::pin(self.find_disagreement()).await;
-        } else {
-            payload.copy_from_slice(&result[..len]);
+        let (senders, mut agrees) = (deal.senders(me, size), true);
+        for from in (0..size).filter(|&from| from != me) {
+            let theirs = &mut slots[slot(from, senders.contains(&from))];
+            agrees &= self.collect(from, theirs).await && theirs.ends_with(&digest);
         }
+        if !agrees && !self.has_failed() {
+            Box::pin(self.find_disagreement()).await;
+        }
+        let (first, count) = (senders.start * stride, senders.len());
+        (!self.has_failed()).then_some(Hand { room, first, stride, count, len })
+    }
+
+    /// Runs a round in which ranks speak for others. Any other moves than the group's own may only
+    /// follow an agreement.
+    pub(super) async fn relay(
+        &mut self,
+        moves: &[Move],
+        deal: Deal,
+        own: &[u8],
+        fold: &mut Fold<'_>,
+    ) -> Option<Hand> {
+        let (me, size, len) = (self.rank(), self.size(), deal.len);
+        // Parts that stay apart fill a table, which is zero where a rank has not heard of them.
+        let (dealers, row, is_operand) =
+            (deal.dealers(size), deal.row(size), deal.form == Form::Operand);
+        let total = if is_operand { len } else { dealers.len() * row };
+        let (mut room, stride) = self.room_for(2, total);
+        let (ours, theirs) = room.bytes().split_at_mut(stride);
+        let (ours, theirs) = (&mut ours[..total + DIGEST], &mut theirs[..total + DIGEST]);
+        ours[total..].copy_from_slice(&self.digest());
+        if is_operand {
+            ours[..len].copy_from_slice(own);
+        } else {
+            ours[..total].fill(0);
+            if dealers.contains(&me) {
+                ours[(me - dealers.start) * row..][..row].copy_from_slice(own);
+            }
+        }
+        let fold: &mut Fold<'_> = if is_operand { fold } else { &mut overlay };
+        let start = ours.as_ptr().addr();
+        let result =
+            self.make_moves(moves, ours, theirs, |left, right| merge(left, right, fold)).await;
+        let start = result.as_ptr().addr() - start;
+        if !self.has_failed() && result.ends_with(&DISAGREED) {
+            Box::pin(self.find_disagreement()).await;
+        }
+        let senders = deal.senders(me, size);
+        let column = if deal.form == Form::Split { me * len } else { 0 };
+        let count = if is_operand { senders.len().min(1) } else { senders.len() };
+        (!self.has_failed()).then_some(Hand {
+            room,
+            first: start + column,
+            stride: row,
+            count,
+            len,
+        })
     }
 
     /// Never the mark of disagreement.
     #[inline]
-    fn digest(&self) -> [u8; DIGEST] {
+    pub(super) fn digest(&self) -> [u8; DIGEST] {
         (self.signature.digest() ^ u64::from(self.refusal.is_some())).max(1).to_le_bytes()
     }
 
     /// Returns the buffer that holds the result. A message of another length counts as all zeroes.
-    #[inline]
-    async fn round<'b>(
+    pub(super) async fn make_moves<'b>(
         &mut self,
         moves: &[Move],
         mut ours: &'b mut [u8],
@@ -134,62 +146,37 @@ impl<C: Comm> Call<'_, C> {
             if !self.collect(other, theirs).await {
                 theirs.fill(0);
             }
-            ours = step.apply(ours, &mut theirs, &mut merge);
+            if !matches!(step, Move::Append(_)) {
+                std::mem::swap(&mut ours, &mut theirs);
+            }
+            if !matches!(step, Move::Adopt(_)) {
+                merge(ours, theirs);
+            }
         }
         ours
     }
 
-    /// Runs a second round, which finds rank 0's call and the first that differs from it.
-    async fn find_disagreement(&mut self) {
-        let (me, digest) = (self.rank(), self.digest());
-        let text = match self.refusal {
-            Some(error) => format!("{}, and failed ({error})", self.signature),
-            None => self.signature.to_string(),
-        };
-        let own = Testimony { rank: me, digest, text };
-        let (mut ours, mut theirs) = ([own.to_bytes(), own.to_bytes()].concat(), vec![0; EVIDENCE]);
-        let merge = |left: &mut [u8], right: &[u8]| {
-            let mut all = [Testimony::pair(left), Testimony::pair(right)].concat();
-            all.sort_by_key(|testimony| testimony.rank);
-            let dissent = all.iter().find(|other| other.digest != all[0].digest).unwrap_or(&all[0]);
-            left.copy_from_slice(&[all[0].to_bytes(), dissent.to_bytes()].concat());
-        };
-        let moves = &self.state.layout(true).moves;
-        let [first, dissent] =
-            Testimony::pair(self.round(moves, &mut ours, &mut theirs, merge).await);
-        let text = format_args!(
-            "ranks disagree: rank {} called {}, but rank {} called {}. Every rank of a group must \
-             make the same collective calls in the same order",
-            first.rank, first.text, dissent.rank, dissent.text
-        );
-        let other = if digest == first.digest { dissent.rank } else { first.rank };
-        self.fail(Failure::Disagreement(Error::new(ErrorKind::Disagreement, text).about(other)));
+    /// Room for so many messages with `len` bytes of payload, and how far apart they lie.
+    #[inline]
+    fn room_for(&self, messages: usize, len: usize) -> (Room, usize) {
+        let align = self.signature.element.align.max(DIGEST);
+        let stride = (len + DIGEST + align - 1) & !(align - 1);
+        (Room::new(messages * stride, align), stride)
     }
 }
 
-/// One rank's call in words.
-#[derive(Clone)]
-struct Testimony {
-    rank: usize,
-    digest: [u8; DIGEST],
-    text: String,
+/// Combines two messages of one length into the left one.
+fn merge(left: &mut [u8], right: &[u8], fold: &mut Fold<'_>) {
+    let len = left.len() - DIGEST;
+    let ((left, verdict), (right, other)) = (left.split_at_mut(len), right.split_at(len));
+    if verdict != other || other == DISAGREED {
+        verdict.copy_from_slice(&DISAGREED);
+    } else if len > 0 {
+        fold(left, right);
+    }
 }
 
-impl Testimony {
-    const SIZE: usize = 512;
-
-    fn to_bytes(&self) -> Vec<u8> {
-        let rank = (self.rank as u64).to_le_bytes();
-        let mut bytes = [&rank, &self.digest, self.text.as_bytes()].concat();
-        bytes.resize(Self::SIZE, 0);
-        bytes
-    }
-
-    fn pair(evidence: &[u8]) -> [Self; 2] {
-        [&evidence[..Self::SIZE], &evidence[Self::SIZE..]].map(|bytes| {
-            let word = |at: usize| std::array::from_fn(|index| bytes[at + index]);
-            let text = String::from_utf8_lossy(&bytes[16..]).replace(char::is_control, "");
-            Self { rank: u64::from_le_bytes(word(0)) as usize, digest: word(8), text }
-        })
-    }
+/// Joins two tables, each of which is zero where the other is not.
+pub(super) fn overlay(ours: &mut [u8], theirs: &[u8]) {
+    ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
 }

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use pinwire_memory::{Span, lend, lend_mut};
 
-use super::agreement::{Fold, Resumption};
 use super::call::Call;
+use super::deal::Fold;
 use super::live::Live;
 use super::parts::{Offer, Source};
 use super::signature::Signature;
@@ -40,22 +40,6 @@ impl Group {
         let mut call = self.new_call(signature);
         let result = run_to_end(pin!(body(&mut call)));
         run_to_end(pin!(call.finish())).map(|()| result)
-    }
-
-    /// Carries out what is left of a call that is only an agreement round.
-    #[inline(never)]
-    pub(super) fn resume(
-        &self,
-        signature: &Signature,
-        number: u64,
-        begun: Resumption<'_>,
-        payload: &mut [u8],
-        fold: &mut Fold<'_>,
-    ) -> Result<()> {
-        let (mut call, moves) =
-            (self.numbered_call(signature, number), &self.collectives().layout(true).moves);
-        run_to_end(pin!(call.carry_by(moves, Some(begun), payload, fold)));
-        run_to_end(pin!(call.finish()))
     }
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
@@ -120,16 +104,12 @@ impl Group {
 
     #[inline]
     fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
-        self.numbered_call(signature, self.collectives().next_number())
-    }
-
-    #[inline]
-    fn numbered_call<'a>(&'a self, signature: &'a Signature, number: u64) -> Call<'a, Live<'a>> {
+        let state = self.collectives();
         Call::new(
-            Live::new(self.driver(), self.collectives(), &MAY_BLOCK),
-            self.collectives(),
+            Live::new(self.driver(), state, &MAY_BLOCK),
+            state,
             signature,
-            number,
+            state.next_number(),
         )
     }
 }

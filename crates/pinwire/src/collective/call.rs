@@ -8,14 +8,14 @@ use std::task::{Context, Poll};
 use std::{mem, thread};
 
 use pinwire_engine::transport::{Transport, Urgency};
-use pinwire_engine::{Address, Engine, Fault, Op, Revocation, SendMode, Tag};
+use pinwire_engine::{Address, Engine, Fault, Filter, Op, Revocation, SendMode, Tag};
 use pinwire_memory::{Fingerprint, Payload, TypeInfo};
 use pinwire_runtime::Step;
 
 use super::failure::Failure;
 use super::signature::Signature;
 use super::state::CollectiveState;
-use super::transfer::Sending;
+use super::transfer::{BYTES, Sending};
 use crate::{Error, ErrorKind, Result};
 
 /// The type of a message that is sent only to make a link. No receive asks for it.
@@ -31,6 +31,12 @@ pub(super) trait Comm {
     /// See [`Engine::send_now`].
     fn send_now(&self, to: &Address, bytes: &[u8]) -> bool {
         self.with(|engine| engine.send_now(to, bytes, Urgency::Now))
+    }
+
+    /// See [`Engine::receive_now`]. Returns the length of the message.
+    fn receive_now(&self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
+        let arrived = self.with(|engine| engine.receive_now(filter, BYTES, into, false));
+        arrived.map(|arrived| arrived.envelope.len)
     }
 
     /// Repeats `step` for a short time, if this is a caller that may block.
@@ -188,7 +194,7 @@ impl<'a, C: Comm> Call<'a, C> {
     /// A revocation travels only on links. Without one, a neighbour that comes after this rank has
     /// left would blame this rank.
     async fn knock_on_neighbours(&mut self) {
-        for rank in self.state.layout(true).plan.neighbours() {
+        for rank in self.state.neighbours() {
             let to = self.address(rank, KNOCK);
             let knock = self.comm.with(|engine| {
                 let is_unlinked = matches!(engine.connect(to.peer), Ok(false));

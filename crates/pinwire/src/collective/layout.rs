@@ -3,8 +3,7 @@
 /// How many ranks report to one in a level of a tree. Reading a message costs far less than waiting
 /// for it, above all when ranks share cores.
 const RADIX: usize = 8;
-/// Up to this many ranks on one host use as wide a butterfly as they can.
-const FLAT: usize = 4;
+const DIRECT_BETWEEN_HOSTS: usize = 3;
 
 /// Some of a group's ranks, this one among them.
 #[derive(Clone, Debug)]
@@ -56,25 +55,6 @@ pub(super) enum Move {
     Prepend(usize),
     /// Takes the result.
     Adopt(usize),
-}
-
-impl Move {
-    /// Acts on a message that was received, and returns the buffer that now holds this rank's.
-    #[inline(always)]
-    pub(super) fn apply<'a>(
-        self,
-        mut ours: &'a mut [u8],
-        theirs: &mut &'a mut [u8],
-        merge: impl FnOnce(&mut [u8], &[u8]),
-    ) -> &'a mut [u8] {
-        if !matches!(self, Self::Append(_)) {
-            std::mem::swap(&mut ours, theirs);
-        }
-        if !matches!(self, Self::Adopt(_)) {
-            merge(ours, theirs);
-        }
-        ours
-    }
 }
 
 impl Plan {
@@ -133,11 +113,7 @@ impl Layout {
         let mut layout = Self { hosts, host, plan: Plan::default(), moves: Vec::new() };
         let (mut plan, size) = (Plan::default(), layout.host.size());
         if layout.is_one_host() {
-            let trees = match size {
-                ..=FLAT => 1 << size.ilog2(),
-                _ => size.div_ceil(RADIX).next_power_of_two(),
-            };
-            plan.join(&layout.host, trees);
+            plan.join(&layout.host, size.div_ceil(RADIX).next_power_of_two());
         } else {
             plan.climb(&layout.host.ranks, layout.host.me);
             if let Some((leaders, _)) = layout.leaders(0) {
@@ -151,6 +127,12 @@ impl Layout {
     #[inline]
     pub(super) fn is_one_host(&self) -> bool {
         self.hosts.len() == 1
+    }
+
+    /// Whether ranks are so few that a message from each to each beats a second step.
+    pub(super) fn suits_direct_round(&self) -> bool {
+        let size: usize = self.hosts.iter().map(Vec::len).sum();
+        size <= if self.is_one_host() { RADIX } else { DIRECT_BETWEEN_HOSTS }
     }
 
     /// Whether there are several hosts, and a leader with ranks to speak for.

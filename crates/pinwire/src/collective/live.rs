@@ -5,16 +5,17 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use pinwire_engine::transport::Urgency;
-use pinwire_engine::{Address, Engine, Op};
+use pinwire_engine::{Address, Engine, Filter, Op};
 use pinwire_runtime::{Alarm, Driver, Fabric, Patience, Step};
 
 use super::call::Comm;
 use super::state::CollectiveState;
+use super::transfer::BYTES;
 use crate::explain::report_wait;
 
 /// A receive with no request does not see a revocation, so even a rank that never sleeps makes a
 /// request after this time.
-pub(super) const SPIN_AT_MOST: Duration = Duration::from_millis(2);
+const SPIN_AT_MOST: Duration = Duration::from_millis(2);
 
 pub(super) struct Live<'a> {
     driver: &'a Driver<Fabric>,
@@ -23,6 +24,8 @@ pub(super) struct Live<'a> {
     may_block: &'a AtomicBool,
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
+    /// A caller that takes over needs no waking.
+    has_left_waker: bool,
     /// Left by a spin that found nothing, so that the wait that follows does not spin again.
     patience: Option<Patience>,
 }
@@ -35,7 +38,15 @@ impl<'a> Live<'a> {
         may_block: &'a AtomicBool,
     ) -> Self {
         let deadline = state.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { driver, rank: state.all.me, may_block, deadline, alarm: None, patience: None }
+        Self {
+            driver,
+            rank: state.all.me,
+            may_block,
+            deadline,
+            alarm: None,
+            has_left_waker: false,
+            patience: None,
+        }
     }
 
     #[inline]
@@ -63,6 +74,12 @@ impl Comm for Live<'_> {
         self.driver.send_now(to, bytes, Urgency::Now).is_some()
     }
 
+    #[inline(always)]
+    fn receive_now(&self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
+        let arrived = self.driver.receive_now(filter, BYTES, into, self.may_block());
+        arrived.map(|arrived| arrived.envelope.len)
+    }
+
     #[inline]
     fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Fabric>) -> Step<R>) -> Option<R> {
         if !self.may_block() {
@@ -80,6 +97,9 @@ impl Comm for Live<'_> {
 
     fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool> {
         if self.may_block() {
+            if std::mem::take(&mut self.has_left_waker) {
+                drop(self.driver.with(|engine| engine.notices().take_waker(op)));
+            }
             let mut patience =
                 self.patience.take().unwrap_or_else(|| Patience::new(self.time_left()));
             let report = || report_wait(self.rank, self.driver.policy(), stall());
@@ -89,6 +109,7 @@ impl Comm for Live<'_> {
             };
             return Poll::Ready(self.driver.wait(&mut patience, &report, step).is_some());
         }
+        self.has_left_waker = true;
         // The waker that is replaced must be dropped outside the lock.
         let leave_waker = |engine: &mut Engine<Fabric>| {
             (!engine.has_ended(op)).then(|| engine.notices().set_waker(op, cx.waker().clone()))

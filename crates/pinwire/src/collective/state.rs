@@ -23,6 +23,8 @@ pub(crate) struct CollectiveState {
     /// Set when a collective fails here for good. Later ones then send nothing, so that they fail on
     /// every rank: a receive with no request would take their messages despite the revocation.
     pub(super) revocation: OnceLock<Revocation>,
+    /// Whether each rank hears from each in the agreement round.
+    pub(super) is_direct: bool,
     by_host: Layout,
     /// Present if a host's ranks are not consecutive. It counts each run of them as a host.
     in_rank_order: Option<Layout>,
@@ -50,13 +52,16 @@ impl CollectiveState {
         let mut sorted = all.ranks.clone();
         sorted.sort_by_key(host);
         let (by_host, runs) = (hosts(&sorted), hosts(&all.ranks));
+        let in_rank_order = (runs != by_host).then(|| Layout::new(runs, rank));
+        let by_host = Layout::new(by_host, rank);
         Self {
             context,
             all,
             tuning: Tuning::DEFAULT,
             revocation: OnceLock::new(),
-            in_rank_order: (runs != by_host).then(|| Layout::new(runs, rank)),
-            by_host: Layout::new(by_host, rank),
+            is_direct: by_host.suits_direct_round(),
+            in_rank_order,
+            by_host,
             members,
             started: AtomicU64::new(0),
             completed: AtomicU64::new(0),
@@ -68,6 +73,14 @@ impl CollectiveState {
     #[inline]
     pub(super) fn layout(&self, is_commutative: bool) -> &Layout {
         self.in_rank_order.as_ref().filter(|_| !is_commutative).unwrap_or(&self.by_host)
+    }
+
+    /// The ranks that this one meets in the agreement round.
+    pub(super) fn neighbours(&self) -> Vec<usize> {
+        match self.is_direct {
+            true => (0..self.all.size()).filter(|&rank| rank != self.all.me).collect(),
+            false => self.by_host.plan.neighbours().collect(),
+        }
     }
 
     /// Where a message of the collective with this number goes.

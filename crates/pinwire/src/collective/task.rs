@@ -17,9 +17,9 @@ use pinwire_engine::Engine;
 use pinwire_memory::Span;
 use pinwire_runtime::{Driver, Fabric, Patience, Step};
 
-use super::agreement::Fold;
 use super::blocking::run_to_end;
 use super::call::Call;
+use super::deal::Fold;
 use super::live::Live;
 use super::parts::{Offer, Source};
 use super::signature::Signature;
@@ -304,7 +304,7 @@ impl Group {
             let mut call = Call::new(Live::new(&driver, &state, &flag), &state, &signature, number);
             call.refusal = refusal.as_ref();
             match &mut work {
-                _ if refusal.is_some() => call.agree().await,
+                _ if refusal.is_some() => _ = call.agree().await,
                 Work::Fixed(data, fold) => call.run(&input, data, &mut **fold).await,
                 Work::Varying(parts) => {
                     *parts = Box::pin(call.run_varying(&input, mem::take(parts), limit)).await;

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
+use pinwire_engine::{Address, Fault, Filter, Op, ReceiveId, Received, SendId, SendMode, Target};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
 use pinwire_runtime::Step;
 
@@ -123,27 +123,25 @@ impl<C: Comm> Call<'_, C> {
             return false;
         }
         let filter = self.state.filter(from, self.number);
-        let result = self.comm.spin(|engine| match engine.try_receive(&filter, BYTES, into) {
-            Ok(None) => Step::Pending(false),
-            Ok(Some(arrived)) => Step::Ready(Ok(arrived.envelope.len)),
-            Err(fault) => Step::Ready(Err(fault)),
-        });
-        match result {
-            Some(Ok(len)) => len == into.len(),
-            None | Some(Err(Fault::TooShort(..) | Fault::OverBudget(..))) => {
-                Box::pin(self.collect_by_request(from, into)).await
-            }
-            Some(Err(fault)) => {
-                self.fail(Failure::Fault(fault));
-                false
-            }
+        match self.comm.receive_now(&filter, into).or_else(|| self.collect_soon(&filter, into)) {
+            Some(len) => len == into.len(),
+            None => Box::pin(self.collect_by_request(from, into)).await,
         }
+    }
+
+    /// Returns the message's length. A fault is left for a request to meet again.
+    #[inline(never)]
+    fn collect_soon(&mut self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
+        self.comm.spin(|engine| match engine.try_receive(filter, BYTES, into) {
+            Ok(None) => Step::Pending(false),
+            result => Step::Ready(result.ok().flatten().map(|arrived| arrived.envelope.len)),
+        })?
     }
 
     async fn collect_by_request(&mut self, from: usize, into: &mut [u8]) -> bool {
         let mut room = into.len();
         loop {
-            let receiving = self.receive(from, vec![0u8; room].into());
+            let receiving = self.receive(from, self.scratch(room));
             match self.outcome(receiving).await {
                 (_, Err(Fault::TooShort(arrived, ..)))
                     if arrived.envelope.len <= self.state.tuning.longest_round() =>

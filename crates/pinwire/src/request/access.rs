@@ -1,7 +1,5 @@
 //! Requests for access to a window.
 
-use std::convert::identity;
-
 use pinwire_engine::transport::{Atomic, Verb};
 use pinwire_engine::{Op, Site};
 use pinwire_memory::Payload;
@@ -33,24 +31,12 @@ impl<T> Request<T> {
     ) -> Self {
         Self(State::Pending(start(group, site, verb, data), finish.later))
     }
-
-    /// A get or a put that the CPU has done.
-    #[inline]
-    pub(crate) fn copied(data: Payload, finish: FinishSend<T>) -> Self {
-        Self(State::Sent(data, finish.at_once, None))
-    }
 }
 
 impl Request<u64> {
     pub(crate) fn atomic(group: &Group, site: Site, atomic: Atomic) -> Self {
         let op = start(group, site, Verb::Atomic(atomic), Payload::default());
         Self(State::Pending(op, |op| op.sent().1))
-    }
-
-    /// An atomic that the CPU has done.
-    #[inline]
-    pub(crate) fn fetched(old: u64) -> Self {
-        Self(State::Fetched(old, identity))
     }
 }
 

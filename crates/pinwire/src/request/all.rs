@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::decode::Decoded;
 use super::{Request, State};
 use crate::Result;
 
@@ -35,12 +36,19 @@ trait Pending {
     /// Says whether it has ended within `time`, or at once. It takes only a failure, so that a drop
     /// can still put a message back.
     fn settle(&mut self, time: Option<Duration>) -> Result<bool>;
+    /// Polls once.
+    fn has_succeeded(&mut self) -> bool;
     fn stall_after(&self) -> Duration;
     fn report(&self);
 }
 
 impl<T> Pending for Request<T> {
-    #[inline]
+    #[inline(always)]
+    fn has_succeeded(&mut self) -> bool {
+        self.poll_failure() == Some(false)
+    }
+
+    #[inline(never)]
     fn settle(&mut self, time: Option<Duration>) -> Result<bool> {
         let has_failed = self.poll_failure().or_else(|| {
             let has_ended = time.map(|time| self.wait_timeout(time));
@@ -71,17 +79,29 @@ fn settle_all<R, P: Pending + ?Sized>(
     get: fn(&mut R) -> &mut P,
 ) -> Result<()> {
     while let [first, rest @ ..] = requests {
-        let (first, mut time, mut waited) = (get(first), FIRST_LOOK, Duration::ZERO);
-        while !first.settle(Some(time))? {
-            rest.iter_mut().try_for_each(|request| get(request).settle(None).map(drop))?;
-            let stall = first.stall_after();
-            if (waited..waited + time).contains(&stall) {
-                first.report();
-            }
-            // A longer wait would make a report of its own.
-            (time, waited) = ((2 * time).min(LAST_LOOK).min(stall / 2), waited + time);
+        if !get(first).has_succeeded() {
+            settle_first(get(first), rest, get)?;
         }
         requests = rest;
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn settle_first<R, P: Pending + ?Sized>(
+    first: &mut P,
+    rest: &mut [R],
+    get: fn(&mut R) -> &mut P,
+) -> Result<()> {
+    let (mut time, mut waited) = (FIRST_LOOK, Duration::ZERO);
+    while !first.settle(Some(time))? {
+        rest.iter_mut().try_for_each(|request| get(request).settle(None).map(drop))?;
+        let stall = first.stall_after();
+        if (waited..waited + time).contains(&stall) {
+            first.report();
+        }
+        // A longer wait would make a report of its own.
+        (time, waited) = ((2 * time).min(LAST_LOOK).min(stall / 2), waited + time);
     }
     Ok(())
 }
@@ -93,12 +113,16 @@ fn wait_for_slice<T>(requests: &mut [Request<T>], mut keep: impl FnMut(usize, T)
     // Values can still fail, so nothing is kept until they have all been decoded.
     let mut values = Vec::new();
     for (index, request) in requests.iter_mut().enumerate() {
-        values.extend(request.decode()?.map(|decoded| (index, decoded)));
+        if let State::Value(op, decode) = &mut request.0 {
+            values.push((index, Decoded::of(op, *decode)?));
+        }
     }
-    let mut values = values.into_iter().peekable();
+    values.reverse();
     for (index, request) in requests.iter_mut().enumerate() {
-        let decoded = values.next_if(|(at, _)| *at == index).map(|(_, decoded)| decoded);
-        keep(index, request.finish_with(decoded)?);
+        match values.pop_if(|(at, _)| *at == index) {
+            Some((_, decoded)) => keep(index, decoded.keep()),
+            None => keep(index, request.finish_in_place()?),
+        }
     }
     Ok(())
 }

@@ -86,6 +86,6 @@ impl<T> Request<T> {
     /// Follows [`Request::decode`].
     #[inline]
     pub(super) fn finish_with(&mut self, decoded: Option<Decoded<T>>) -> Result<T> {
-        decoded.map_or_else(|| self.finish(), |decoded| Ok(decoded.keep()))
+        decoded.map_or_else(|| self.finish_in_place(), |decoded| Ok(decoded.keep()))
     }
 }

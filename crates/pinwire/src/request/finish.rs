@@ -10,8 +10,6 @@ pub(crate) type Finish<T> = fn(&mut PendingOp) -> Result<T>;
 
 /// How a send, a get or a put ends.
 pub(crate) struct FinishSend<T> {
-    /// For one that is done with its payload at once.
-    pub(super) at_once: fn(Payload) -> T,
     pub(super) later: Finish<T>,
     /// For one that cannot start.
     pub(super) refused: fn(Payload, Error) -> Error,
@@ -25,7 +23,7 @@ pub(crate) fn give_back<B: Buffer>() -> FinishSend<B> {
         (payload, Ok(_)) => Ok(B::from_payload(payload)),
         (payload, Err(error)) => Err(holding::<B>(payload, error)),
     };
-    FinishSend { at_once: B::from_payload, later, refused: holding::<B>, keeps_buffer: true }
+    FinishSend { later, refused: holding::<B>, keeps_buffer: true }
 }
 
 pub(crate) fn give_back_on_failure<T: Plain>() -> FinishSend<()> {
@@ -33,12 +31,12 @@ pub(crate) fn give_back_on_failure<T: Plain>() -> FinishSend<()> {
         let (payload, result) = op.sent();
         result.map(drop).map_err(|error| holding::<Buf<T>>(payload, error))
     };
-    FinishSend { at_once: drop, later, refused: holding::<Buf<T>>, keeps_buffer: false }
+    FinishSend { later, refused: holding::<Buf<T>>, keeps_buffer: false }
 }
 
 pub(crate) fn give_nothing() -> FinishSend<()> {
     let later = |op: &mut PendingOp| op.sent().1.map(drop);
-    FinishSend { at_once: drop, later, refused: |_, error| error, keeps_buffer: false }
+    FinishSend { later, refused: |_, error| error, keeps_buffer: false }
 }
 
 fn holding<B: Buffer>(payload: Payload, error: Error) -> Error {

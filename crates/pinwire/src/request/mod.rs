@@ -12,9 +12,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Address, Arrived, Filter, Op, ReceiveId, SendMode, Target};
-use pinwire_memory::{Payload, Span, TypeInfo};
+use pinwire_memory::{Payload, Sendable, Span, TypeInfo};
 use pinwire_runtime::yield_to_runtime;
 
 pub use self::all::{Requests, wait_all};
@@ -37,10 +36,8 @@ use crate::{Error, Group, Result};
 pub struct Request<T>(State<T>);
 
 enum State<T> {
-    /// It left at once. The group is kept if the frame may be waiting for company.
-    Sent(Payload, fn(Payload) -> T, Option<Group>),
-    /// An atomic that ended at once.
-    Fetched(u64, fn(u64) -> T),
+    /// It ended at once. The group is kept if a frame may be waiting for company.
+    Ready(Sendable<T>, Option<Group>),
     Pending(PendingOp, Finish<T>),
     /// The receive of a serde value.
     Value(PendingOp, Decode<T>),
@@ -62,9 +59,9 @@ impl<T> Request<T> {
     #[inline]
     pub fn wait(self) -> Result<T> {
         match self.0 {
-            State::Sent(payload, convert, mut group) => {
+            State::Ready(result, mut group) => {
                 flush(&mut group);
-                Ok(convert(payload))
+                Ok(result.into_inner())
             }
             State::Pending(mut op, finish) => finish(&mut op),
             other => other.wait(),
@@ -109,26 +106,18 @@ impl<T> Request<T> {
         Self(State::Collective(Box::new(running)))
     }
 
+    /// `unflushed` is the group of a frame that may be waiting for company.
     #[inline(always)]
-    pub(crate) fn send(
-        group: &Group,
-        sending: &Sending,
-        payload: Payload,
-        finish: FinishSend<T>,
-    ) -> Self {
-        let urgency = if finish.keeps_buffer { Urgency::Soon } else { Urgency::Now };
-        let is_plain = !sending.mode.synchronous && !sending.mode.gift;
-        match is_plain.then(|| group.driver().send_now(&sending.to, &payload, urgency)).flatten() {
-            Some(is_held) => {
-                Self(State::Sent(payload, finish.at_once, is_held.then(|| group.clone())))
-            }
-            None => Self::queue_send(group, sending, payload, finish),
-        }
+    pub(crate) fn ready(result: T, unflushed: Option<&Group>) -> Self
+    where
+        T: Send,
+    {
+        Self(State::Ready(Sendable::new(result), unflushed.cloned()))
     }
 
-    /// As [`Request::send`], for a message that has missed the short cut.
+    /// A send that has missed the short cut.
     #[inline(never)]
-    pub(crate) fn queue_send(
+    pub(crate) fn send(
         group: &Group,
         sending: &Sending,
         payload: Payload,
@@ -174,7 +163,7 @@ impl<T> Request<T> {
     }
 
     /// Polls once. If it has ended, says whether it failed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_failure(&mut self) -> Option<bool> {
         match &mut self.0 {
             State::Collective(running) => running.test(true).then(|| running.settle()),
@@ -216,8 +205,8 @@ impl<T> Request<T> {
             State::Pending(op, _) | State::Value(op, _) => {
                 return Some(op).filter(|op| !op.group().is_inherited());
             }
-            State::Sent(_, _, group) => flush(group),
-            State::Fetched(..) | State::Collective(_) | State::Failed(_) | State::Spent => {}
+            State::Ready(_, group) => flush(group),
+            State::Collective(_) | State::Failed(_) | State::Spent => {}
         }
         None
     }
@@ -227,6 +216,12 @@ impl<T> Request<T> {
     fn finish(&mut self) -> Result<T> {
         Self(mem::replace(&mut self.0, State::Spent)).wait()
     }
+
+    /// As [`Request::finish`], for a request that is dropped next. This spares it a move.
+    #[inline(always)]
+    fn finish_in_place(&mut self) -> Result<T> {
+        if let State::Pending(op, finish) = &mut self.0 { finish(op) } else { self.finish() }
+    }
 }
 
 impl<T> State<T> {
@@ -235,10 +230,9 @@ impl<T> State<T> {
     fn wait(self) -> Result<T> {
         match self {
             Self::Value(mut op, decode) => Decoded::of(&mut op, decode).map(Decoded::keep),
-            Self::Fetched(old, convert) => Ok(convert(old)),
             Self::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
             Self::Failed(error) => Err(error),
-            Self::Sent(..) | Self::Pending(..) | Self::Spent => Err(spent()),
+            Self::Ready(..) | Self::Pending(..) | Self::Spent => Err(spent()),
         }
     }
 }

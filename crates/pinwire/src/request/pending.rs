@@ -150,12 +150,13 @@ impl PendingOp {
     }
 
     /// Polls once. If it has ended, says whether it failed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_failure(&self) -> Option<bool> {
         let Some(op) = self.op else { return Some(false) };
-        self.group.driver().with(|engine| {
-            engine.advance(op);
-            engine.has_ended(op).then(|| engine.fault(op).is_some())
+        let mut engine = self.group.driver().lock();
+        engine.has_failed(op).or_else(|| {
+            engine.poll_until(Some(op));
+            engine.has_failed(op)
         })
     }
 

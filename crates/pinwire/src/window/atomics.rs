@@ -66,7 +66,7 @@ impl Window<u64> {
             Err(error) => return Request::failed(error),
         };
         match &part.atomics {
-            Route::Cpu(words) => Request::fetched(atomic.apply(&words.words()[index])),
+            Route::Cpu(words) => Request::ready(atomic.apply(&words.words()[index]), None),
             Route::Engine(path) => {
                 Request::atomic(&self.group, self.site(part, *path, offset), atomic)
             }

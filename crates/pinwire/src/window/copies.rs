@@ -80,6 +80,6 @@ impl<T: Plain> Window<T> {
                 return Request::copy(&self.group, site, verb, data, give_back());
             }
         }
-        Request::copied(data, give_back())
+        Request::ready(B::from_payload(data), None)
     }
 }

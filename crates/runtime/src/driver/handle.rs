@@ -19,7 +19,7 @@ use super::wait::Step;
 
 /// A receive with more room than this is likely to be for a message that no frame holds, and is best
 /// posted before that comes.
-const MOST_ROOM_TO_LINGER: usize = 8 << 10;
+const MOST_ROOM_TO_LINGER: usize = 9 << 10;
 
 /// A shared engine. Its helper thread runs until [`Driver::close`] or [`Driver::abort`].
 ///
@@ -79,9 +79,10 @@ impl<T: Transport> Driver<T> {
         of: &Filter,
         element: &'static TypeInfo,
         into: &mut [u8],
+        may_linger: bool,
     ) -> Option<Arrived> {
         let mut state = self.shared.state.lock_unless_inherited()?;
-        let linger = state.pacer.spins() && into.len() <= MOST_ROOM_TO_LINGER;
+        let linger = may_linger && state.pacer.spins() && into.len() <= MOST_ROOM_TO_LINGER;
         let arrived = state.engine.receive_now(of, element, into, linger);
         if state.engine.has_queued_output() {
             state.engine.flush();

@@ -56,6 +56,7 @@ impl<T: Transport> Shared<T> {
                 self.sleep(guard, Sleeper::Helper, until_alarm)
             };
         }
+        self.unlock(guard);
     }
 
     fn nap<'a>(&'a self, mut state: Guard<'a, T>, limit: Duration) -> Guard<'a, T> {

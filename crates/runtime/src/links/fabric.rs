@@ -172,6 +172,10 @@ impl Frames for Fabric {
         route!(self, self.transport_to(peer), |transport| transport.stream(peer, stream, bytes), 0)
     }
 
+    fn let_go_of_stream(&mut self, peer: PeerId) {
+        route!(self, self.transport_to(peer), |transport| transport.let_go_of_stream(peer), ());
+    }
+
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut has_moved = false;

@@ -63,6 +63,9 @@ impl Frames for Port {
         let unfinished = world.end(self.id, peer).stream;
         let rest = (stream, bytes.len());
         assert!(unfinished.is_none_or(|left| left == rest), "{rest:?} interrupts {unfinished:?}");
+        let until = bytes.as_ptr_range().end.addr();
+        let before = world.end(self.id, peer).offered_until.replace(until);
+        assert!(before.is_none_or(|before| before == until), "a stream moved unannounced");
         if !world.admits(self.id, peer) {
             return 0;
         }
@@ -73,10 +76,18 @@ impl Frames for Port {
         world.nodes[self.id.index()].traffic.bytes += len;
         let end = world.end(self.id, peer);
         end.stream = (len < bytes.len()).then_some((stream, bytes.len() - len));
+        end.offered_until = end.stream.and(end.offered_until);
         end.slots_used += 1 + end.behind.len();
         end.held = mem::take(&mut end.behind);
         world.release_held(self.id, peer);
         len
+    }
+
+    fn let_go_of_stream(&mut self, peer: PeerId) {
+        let mut world = self.fabric.world();
+        if world.state(self.id, peer).is_some() {
+            world.end(self.id, peer).offered_until = None;
+        }
     }
 
     fn poll(&mut self, sink: &mut impl Sink) -> bool {

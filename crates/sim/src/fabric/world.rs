@@ -53,6 +53,8 @@ pub(super) struct End {
     pub(super) behind: Vec<Packet>,
     /// The unfinished stream, and how much of it is left.
     pub(super) stream: Option<(StreamId, usize)>,
+    /// Where the bytes that were last offered end, while the peer might be reading them there.
+    pub(super) offered_until: Option<usize>,
     /// What this node has let the peer read from.
     pub(super) regions: BTreeMap<u64, Arc<Region>>,
     pub(super) reads: Vec<Read>,

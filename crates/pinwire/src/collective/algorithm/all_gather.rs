@@ -3,40 +3,56 @@
 use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::{Deal, Form};
 use crate::collective::layout::{Team, powers_below};
-use crate::collective::parts::Parts;
+use crate::collective::parts::{Parts, Source};
 
-const COUNT: usize = size_of::<u64>();
+pub(super) const COUNT: usize = size_of::<u64>();
 
 impl<C: Comm> Call<'_, C> {
-    pub(in crate::collective) async fn all_gather(&mut self, part: &[u8], whole: &mut Span) {
-        if self.round_pools(self.size(), part.len()) {
-            let pooled = self.pool(whole.len(), self.rank() * part.len(), part).await;
-            if !self.has_failed() {
-                whole.copy_from_slice(&pooled);
-            }
-        } else if self.agreed().await {
-            self.all_gather_parts(&self.one_each(part.len()), part, whole).await;
+    /// Agrees, and all-gathers a few bytes that the signature does not describe.
+    pub(in crate::collective) async fn pool(&mut self, own: &[u8], whole: &mut Span) {
+        let deal = Deal::to_all(Form::Whole, own.len());
+        if self.round_carries(deal) {
+            let hand = self.deal(deal, own, &mut |_, _| ()).await;
+            hand.into_iter().for_each(|hand| hand.spread(whole));
+        } else if self.agree().await {
+            self.all_gather_by_hosts(&self.one_each(own.len()), own, whole).await;
         }
     }
 
     /// Agrees, and learns every rank's length. After a failure they are all zero.
     pub(super) async fn exchange_lengths(&mut self, len: usize) -> Parts {
         let mut counts = Span::from(vec![0u8; self.size() * COUNT]);
-        self.all_gather(&(len as u64).to_le_bytes(), &mut counts).await;
+        self.pool(&(len as u64).to_le_bytes(), &mut counts).await;
+        self.stated_lengths(&counts, len)
+    }
+
+    /// Reads every rank's length, of which `own` is this rank's. After a failure they are all zero.
+    pub(super) fn stated_lengths(&mut self, counts: &[u8], own: usize) -> Parts {
         let length = |count: &[u8; COUNT]| u64::from_le_bytes(*count).try_into();
         let parts = Parts::of_lengths(
             counts.as_chunks().0.iter().map(|count| length(count).unwrap_or(usize::MAX)),
         );
         let are_whole = parts.ranges().all(|part| self.is_whole(part.len()));
-        match self.believes(are_whole && parts.range(self.rank()).len() == len) {
+        match self.believes(are_whole && parts.range(self.rank()).len() == own) {
             true => parts,
             false => self.one_each(0),
         }
     }
 
-    /// All-gathers after an agreement.
-    pub(super) async fn all_gather_parts(&mut self, parts: &Parts, own: &[u8], whole: &mut Span) {
+    pub(super) async fn all_gather(&mut self, parts: &Parts, own: &Source, whole: &mut Span) {
+        if !self.state.is_direct || self.state.layout(true).has_two_levels() {
+            return self.all_gather_by_hosts(parts, own, whole).await;
+        }
+        // The input is sent and not its copy, since peers' caches may still have the input.
+        let (mut pieces, send) =
+            (parts.cut(whole), |call: &mut Self, to| call.send(to, own.whole()));
+        self.pairwise(&self.state.all, &mut pieces, own, send, Self::receive).await;
+        *whole = self.rejoin(pieces);
+    }
+
+    async fn all_gather_by_hosts(&mut self, parts: &Parts, own: &[u8], whole: &mut Span) {
         let layout = self.state.layout(true);
         if !layout.has_two_levels() {
             return self.all_gather_in(&self.state.all, parts, own, whole).await;

@@ -7,8 +7,8 @@ use std::mem;
 use pinwire_memory::Span;
 
 use super::fold::Side;
-use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::Fold;
 use crate::collective::layout::{Team, powers_below};
 
 impl<C: Comm> Call<'_, C> {
@@ -19,7 +19,7 @@ impl<C: Comm> Call<'_, C> {
             return;
         }
         if self.is_short_vector(data.len()) {
-            return self.carry_by(&layout.moves, None, data, fold).await;
+            return self.reduce_in_order(data, fold).await;
         }
         self.all_reduce_on_host(&layout.host, all_can_give, data, fold).await;
         if layout.is_one_host() {

@@ -15,19 +15,11 @@ const AT_ONCE: usize = 8;
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn all_to_all(&mut self, outgoing: &Source, incoming: &mut Span) {
-        let (me, size, len) = (self.rank(), self.size(), self.signature.part());
-        let (parts, layout) = (self.one_each(len), self.state.layout(true));
-        if self.round_pools(size, outgoing.len()) {
-            let pooled = self.pool(size * outgoing.len(), me * outgoing.len(), outgoing).await;
-            for from in (0..size).filter(|_| !self.has_failed()) {
-                let row = &pooled[from * outgoing.len()..];
-                incoming[parts.range(from)].copy_from_slice(&row[parts.range(me)]);
-            }
-        } else if !self.agreed().await {
-        } else if self.state.tuning.forwards(len, size) && layout.has_two_levels() {
+        let (len, layout) = (self.signature.part(), self.state.layout(true));
+        if self.state.tuning.forwards(len, self.size()) && layout.has_two_levels() {
             self.all_to_all_by_leaders(layout, outgoing, incoming).await;
         } else {
-            self.all_to_all_in(&self.state.all, &parts, outgoing, incoming).await;
+            self.all_to_all_in(&self.state.all, &self.one_each(len), outgoing, incoming).await;
         }
     }
 
@@ -78,28 +70,33 @@ impl<C: Comm> Call<'_, C> {
             return self.all_to_all_by_bruck(team, parts, outgoing, incoming).await;
         }
         let mut pieces = parts.cut(incoming);
-        pieces[team.me].copy_from_slice(&outgoing[parts.range(team.me)]);
         let send =
             |call: &mut Self, to: usize| call.send(team.ranks[to], outgoing.slice(parts.range(to)));
-        self.pairwise(team, &mut pieces, send, Self::receive).await;
+        self.pairwise(team, &mut pieces, &outgoing[parts.range(team.me)], send, Self::receive)
+            .await;
         *incoming = self.rejoin(pieces);
     }
 
-    /// `send` is given an index in the team, and `receive` a rank.
+    /// `send` is given an index in the team, and `receive` a rank. `own` is copied to the start of this
+    /// rank's piece while the first messages travel.
     pub(super) async fn pairwise(
         &mut self,
         team: &Team,
         incoming: &mut [Span],
+        own: &[u8],
         mut send: impl FnMut(&mut Self, usize) -> Sending,
         receive: impl Fn(&mut Self, usize, Span) -> Receiving,
     ) {
-        for first in (1..team.size()).step_by(AT_ONCE) {
+        for first in (1..team.size().max(2)).step_by(AT_ONCE) {
             let distances = first..team.size().min(first + AT_ONCE);
             let arriving: Vec<_> = (distances.clone().map(|distance| team.before(distance)))
                 .map(|from| (from, receive(self, team.ranks[from], mem::take(&mut incoming[from]))))
                 .collect();
             let leaving: Vec<_> =
                 distances.map(|distance| send(self, team.after(distance))).collect();
+            if first == 1 {
+                incoming[team.me][..own.len()].copy_from_slice(own);
+            }
             for (from, receiving) in arriving {
                 incoming[from] = self.received(receiving).await;
             }

@@ -10,19 +10,6 @@ type Move = Option<(usize, usize)>;
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn broadcast(&mut self, root: usize, data: &mut Span) {
-        if self.round_pools(1, data.len()) {
-            let known = if self.rank() == root { &data[..] } else { &[] };
-            let whole = self.pool(data.len(), 0, known).await;
-            if !self.has_failed() {
-                data.copy_from_slice(&whole);
-            }
-        } else if self.agreed().await {
-            self.spread_everywhere(root, data).await;
-        }
-    }
-
-    /// Broadcasts after an agreement.
-    pub(super) async fn spread_everywhere(&mut self, root: usize, data: &mut Span) {
         let layout = self.state.layout(true);
         if let Some((leaders, root)) = layout.leaders(root) {
             self.spread(&leaders, root, data).await;

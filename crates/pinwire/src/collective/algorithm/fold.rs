@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use pinwire_memory::{Payload, Span};
 
-use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::Fold;
 use crate::collective::transfer::Sending;
 
 /// How many blocks have a receive waiting for them.

@@ -12,7 +12,7 @@ use crate::collective::parts::{Parts, Source};
 /// A rank's place in a binomial tree, in which the ranks below it are those that follow it.
 struct Branch {
     parent: Option<usize>,
-    /// This rank, and then its children.
+    /// This rank and its children.
     ranks: Vec<usize>,
     /// The parts of this rank, and of all below each child.
     parts: Parts,
@@ -39,18 +39,16 @@ impl Branch {
     fn star(team: &Team, parts: Parts) -> Self {
         Self { parent: None, ranks: team.ranks.clone(), parts }
     }
+
+    fn place_of(&self, me: usize) -> usize {
+        self.ranks.iter().position(|&rank| rank == me).unwrap_or(0)
+    }
 }
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn gather(&mut self, root: usize, part: &Source, whole: &mut Span) {
         let (team, len) = (&self.state.all, part.len());
-        if self.round_pools(team.size(), len) {
-            let pooled = self.pool(team.size() * len, team.me * len, part).await;
-            if team.me == root && !self.has_failed() {
-                whole.copy_from_slice(&pooled);
-            }
-        } else if !self.agreed().await {
-        } else if self.state.tuning.forwards(len, team.size()) {
+        if self.state.tuning.forwards(len, team.size()) {
             let (layout, parts) = (self.state.layout(true), self.one_each(len));
             let (leader, on_host) = (layout.leader(root), layout.on_host(&parts));
             let hosts = self.gather_by_tree(&layout.host, leader, &on_host, part).await;
@@ -90,12 +88,11 @@ impl<C: Comm> Call<'_, C> {
         let (me, mut pieces) = (self.rank(), branch.parts.cut(whole));
         let mut arriving = Vec::new();
         for (index, &rank) in branch.ranks.iter().enumerate() {
-            if rank == me {
-                pieces[index].copy_from_slice(own);
-            } else if !pieces[index].is_empty() {
+            if rank != me && !pieces[index].is_empty() {
                 arriving.push((index, self.receive(rank, mem::take(&mut pieces[index]))));
             }
         }
+        pieces[branch.place_of(me)].copy_from_slice(own);
         for (index, receiving) in arriving {
             pieces[index] = self.received(receiving).await;
         }
@@ -104,14 +101,7 @@ impl<C: Comm> Call<'_, C> {
 
     pub(super) async fn scatter(&mut self, root: usize, whole: &Source, part: &mut Span) {
         let (team, len) = (&self.state.all, part.len());
-        if self.round_pools(team.size(), len) {
-            let known = if team.me == root { &whole[..] } else { &[] };
-            let pooled = self.pool(team.size() * len, 0, known).await;
-            if !self.has_failed() {
-                part.copy_from_slice(&pooled[team.me * len..][..len]);
-            }
-        } else if !self.agreed().await {
-        } else if self.state.tuning.forwards(len, team.size()) {
+        if self.state.tuning.forwards(len, team.size()) {
             let (layout, parts) = (self.state.layout(true), self.one_each(len));
             let (on_host, mut hosts) = (layout.on_host(&parts), Span::default());
             if let Some((leaders, top)) = layout.leaders(root) {
@@ -151,12 +141,12 @@ impl<C: Comm> Call<'_, C> {
         let mut leaving = Vec::new();
         for (index, &rank) in branch.ranks.iter().enumerate().rev() {
             let part = branch.parts.range(index);
-            if part.is_empty() || self.has_failed() {
-            } else if rank == self.rank() {
-                own.copy_from_slice(&whole[part]);
-            } else {
+            if rank != self.rank() && !part.is_empty() && !self.has_failed() {
                 leaving.push(self.send(rank, whole.slice(part)));
             }
+        }
+        if !self.has_failed() {
+            own.copy_from_slice(&whole[branch.parts.range(branch.place_of(self.rank()))]);
         }
         for sending in leaving {
             self.sent(sending).await;

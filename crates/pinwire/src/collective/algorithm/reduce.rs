@@ -2,9 +2,11 @@
 
 use pinwire_memory::Span;
 
+use super::all_gather::COUNT;
 use super::fold::Side;
-use crate::collective::agreement::Fold;
+use crate::collective::agreement::overlay;
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::{Deal, Fold, Form};
 use crate::collective::failure::Failure;
 use crate::collective::layout::{Layout, Team, powers_below};
 use crate::collective::parts::{Parts, Source};
@@ -40,15 +42,6 @@ impl Branch {
 
 impl<C: Comm> Call<'_, C> {
     pub(super) async fn reduce(&mut self, root: usize, data: &mut Span, fold: &mut Fold<'_>) {
-        if self.round_pools(1, data.len()) && self.round_reduces(data.len()) {
-            return match self.rank() == root {
-                true => self.carry(data, fold).await,
-                false => self.carry(&mut data.to_vec(), fold).await,
-            };
-        }
-        if !self.agreed().await || data.is_empty() {
-            return;
-        }
         let layout = self.state.layout(self.signature.is_commutative());
         let mut branch = Branch::default();
         branch.climb(&layout.host, layout.leader(root));
@@ -79,14 +72,17 @@ impl<C: Comm> Call<'_, C> {
         part: &mut Span,
         fold: &mut Fold<'_>,
     ) {
+        if self.round_carries(Deal::to_all(Form::Operand, whole.len() + self.size() * COUNT)) {
+            return self.reduce_scatter_in_round(whole, part, fold).await;
+        }
         let parts = self.exchange_lengths(part.len()).await;
         if self.has_failed() || !self.parts_make_whole(parts.total(), whole.len()) {
             return;
         }
         let layout = self.state.layout(self.signature.is_commutative());
-        if self.is_short_vector(whole.len()) {
+        if !self.signature.is_commutative() && self.is_short_vector(whole.len()) {
             let mut reduced = whole.to_vec();
-            self.carry_by(&layout.moves, None, &mut reduced, fold).await;
+            self.reduce_in_order(&mut reduced, fold).await;
             if !self.has_failed() {
                 part.copy_from_slice(&reduced[parts.range(self.rank())]);
             }
@@ -94,6 +90,31 @@ impl<C: Comm> Call<'_, C> {
             self.reduce_scatter_by_leaders(layout, &parts, whole, part, fold).await;
         } else {
             self.reduce_scatter_pairwise(&self.state.all, &parts, whole, part, fold).await;
+        }
+    }
+
+    /// The lengths of the ranks' parts ride behind the vector.
+    async fn reduce_scatter_in_round(
+        &mut self,
+        whole: &[u8],
+        part: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) {
+        let (len, mut payload) = (whole.len(), self.scratch(whole.len() + self.size() * COUNT));
+        let (vector, counts) = payload.split_at_mut(len);
+        vector.copy_from_slice(whole);
+        counts.fill(0);
+        counts[self.rank() * COUNT..][..COUNT].copy_from_slice(&(part.len() as u64).to_le_bytes());
+        let mut fold = |ours: &mut [u8], theirs: &[u8]| {
+            overlay(&mut ours[len..], &theirs[len..]);
+            if len > 0 {
+                fold(&mut ours[..len], &theirs[..len]);
+            }
+        };
+        self.carry(&mut payload, &mut fold).await;
+        let parts = self.stated_lengths(&payload[len..], part.len());
+        if !self.has_failed() && self.parts_make_whole(parts.total(), len) {
+            part.copy_from_slice(&payload[parts.range(self.rank())]);
         }
     }
 

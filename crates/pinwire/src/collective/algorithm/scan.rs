@@ -5,27 +5,13 @@ use std::mem;
 use pinwire_memory::Span;
 
 use super::fold::Side;
-use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::Fold;
 use crate::collective::layout::{Layout, Team, powers_below};
 
 impl<C: Comm> Call<'_, C> {
     /// An exclusive scan leaves rank 0's data as it was.
     pub(super) async fn scan(&mut self, data: &mut Span, fold: &mut Fold<'_>, is_exclusive: bool) {
-        let (me, len) = (self.rank(), data.len());
-        if self.round_pools(self.size(), len) {
-            let pooled = self.pool(self.size() * len, me * len, data).await;
-            let operands = me + usize::from(!is_exclusive);
-            if !self.has_failed() && len > 0 && operands > 0 {
-                let aligned = self.scratch_copy(&pooled[..operands * len]);
-                data.copy_from_slice(&aligned[..len]);
-                aligned.chunks(len).skip(1).for_each(|operand| fold(data, operand));
-            }
-            return;
-        }
-        if !self.agreed().await {
-            return;
-        }
         let layout = self.state.layout(false);
         match layout.has_two_levels() {
             true => self.scan_by_leaders(layout, data, fold, is_exclusive).await,

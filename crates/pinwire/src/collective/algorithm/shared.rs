@@ -8,8 +8,8 @@ use std::mem;
 
 use pinwire_memory::{Span, copy_claiming};
 
-use crate::collective::agreement::Fold;
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::Fold;
 use crate::collective::layout::Team;
 use crate::collective::parts::Parts;
 

@@ -5,6 +5,7 @@ use std::mem;
 use pinwire_memory::{Payload, Span};
 
 use crate::collective::call::{Call, Comm};
+use crate::collective::deal::{Deal, Flow, Form};
 use crate::collective::failure::Failure;
 use crate::collective::parts::Source;
 use crate::collective::signature::Kind;
@@ -42,14 +43,19 @@ impl<C: Comm> Call<'_, C> {
 
     /// `data` is empty but at the root.
     async fn broadcast_varying(&mut self, root: usize, mut data: Span, limit: usize) -> Span {
-        let pooled = self.pool(size_of::<u64>(), 0, &(data.len() as u64).to_le_bytes()).await;
-        let len = pooled.try_into().map_or(0, u64::from_le_bytes).try_into().unwrap_or(usize::MAX);
+        let mut count = (data.len() as u64).to_le_bytes();
+        let deal = Deal { flow: Flow::From(root), form: Form::Whole, len: count.len() };
+        self.deal(deal, &count, &mut |_, _| ())
+            .await
+            .into_iter()
+            .for_each(|it| it.spread(&mut count));
+        let len = u64::from_le_bytes(count).try_into().unwrap_or(usize::MAX);
         let is_root = self.rank() == root;
         if self.believes(if is_root { len == data.len() } else { self.is_whole(len) }) {
             if !is_root {
                 data = self.allocate([len], limit);
             }
-            self.spread_everywhere(root, &mut data).await;
+            self.broadcast(root, &mut data).await;
         }
         data
     }
@@ -71,13 +77,13 @@ impl<C: Comm> Call<'_, C> {
         parts
     }
 
-    async fn all_gather_varying(&mut self, own: &[u8], limit: usize) -> Vec<Span> {
+    async fn all_gather_varying(&mut self, own: &Source, limit: usize) -> Vec<Span> {
         let parts = self.exchange_lengths(own.len()).await;
         let mut whole = self.allocate(parts.ranges().map(|part| part.len()), limit);
         if self.has_failed() {
             return Vec::new();
         }
-        self.all_gather_parts(&parts, own, &mut whole).await;
+        self.all_gather(&parts, own, &mut whole).await;
         parts.cut(&mut whole)
     }
 
@@ -105,7 +111,7 @@ impl<C: Comm> Call<'_, C> {
             call.send_any_length(to, Payload::Owned(mem::take(&mut parts[to])))
         };
         let receive = |call: &mut Self, from, _| call.receive_any_length(from);
-        self.pairwise(&self.state.all, &mut incoming, send, receive).await;
+        self.pairwise(&self.state.all, &mut incoming, &[], send, receive).await;
         incoming
     }
 

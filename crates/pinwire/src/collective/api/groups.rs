@@ -27,7 +27,7 @@ impl Group {
         let mut all = Span::from(vec![own; self.size()]);
         let context = self.call(&Signature::bare(Kind::Split), async |call| {
             let context = self.expect_offspring(call.number, own[0]);
-            call.all_gather(bytes_of(&own), &mut all).await;
+            call.pool(bytes_of(&own), &mut all).await;
             context
         })?;
         let all: Vec<[u64; 2]> = all.into_vec();

@@ -25,7 +25,6 @@ pub trait InPlace: sealed::Lends {
 
 mod sealed {
     pub(crate) trait Lends {
-        fn bytes(&mut self) -> &mut [u8];
         fn with_span<R>(&mut self, body: impl FnOnce(&mut super::Span) -> R) -> R;
     }
 }
@@ -38,13 +37,8 @@ macro_rules! borrowed {
 
         impl<T: Plain $(, const $N: usize)?> sealed::Lends for $Type {
             #[inline]
-            fn bytes(&mut self) -> &mut [u8] {
-                bytes_of_mut(&mut self[..])
-            }
-
-            #[inline]
             fn with_span<R>(&mut self, body: impl FnOnce(&mut Span) -> R) -> R {
-                lend_mut(self.bytes(), |mut span| body(&mut span))
+                lend_mut(bytes_of_mut(&mut self[..]), |mut span| body(&mut span))
             }
         }
     )*};
@@ -63,11 +57,6 @@ impl<T: Plain> InPlace for Buf<T> {
 
 impl<T: Plain> sealed::Lends for Buf<T> {
     #[inline]
-    fn bytes(&mut self) -> &mut [u8] {
-        bytes_of_mut(self)
-    }
-
-    #[inline]
     fn with_span<R>(&mut self, body: impl FnOnce(&mut Span) -> R) -> R {
         let mut span = mem::take(self).into_span();
         let result = body(&mut span);
@@ -81,11 +70,6 @@ impl<D: InPlace + ?Sized> InPlace for &mut D {
 }
 
 impl<D: InPlace + ?Sized> sealed::Lends for &mut D {
-    #[inline]
-    fn bytes(&mut self) -> &mut [u8] {
-        D::bytes(self)
-    }
-
     #[inline]
     fn with_span<R>(&mut self, body: impl FnOnce(&mut Span) -> R) -> R {
         D::with_span(self, body)

@@ -49,12 +49,8 @@ impl Group {
     }
 
     /// Makes a call that is only an agreement.
-    #[inline(always)]
     pub(super) fn meet(&self, signature: &Signature) -> Result<()> {
-        match self.is_short(signature, 0) {
-            true => self.run_short(signature, &mut [], &mut no_fold),
-            false => self.run_in_place(signature, &mut Span::default(), &mut no_fold),
-        }
+        self.run_in_place(signature, &mut Span::default(), &mut no_fold)
     }
 
     pub(super) fn move_between<T: Plain>(

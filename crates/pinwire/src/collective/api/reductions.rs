@@ -28,18 +28,7 @@ impl Group {
         data: &mut D,
         operator: impl Operator<D::Element>,
     ) -> Result<()> {
-        let (mut reducer, bytes) = (by_operator(operator), data.bytes());
-        let len = bytes.len() / size_of::<D::Element>();
-        let signature =
-            Signature::fixed::<D::Element>(Kind::AllReduce, len).with(reducer.operation);
-        // One word is the commonest length, and knowing it makes each copy a single move.
-        match bytes.len() {
-            _ if !self.is_short(&signature, bytes.len()) => {
-                self.reduce_in_place(Kind::AllReduce, None, data, reducer)
-            }
-            8 => self.run_short(&signature, &mut bytes[..8], &mut reducer.fold),
-            _ => self.run_short(&signature, bytes, &mut reducer.fold),
-        }
+        self.reduce_in_place(Kind::AllReduce, None, data, by_operator(operator))
     }
 
     /// [`all_reduce`](Self::all_reduce) by a closure.

@@ -3,7 +3,7 @@
 use pinwire_memory::{Payload, Span, elements_of, elements_of_mut};
 
 use super::no_fold;
-use crate::collective::agreement::Fold;
+use crate::collective::deal::Fold;
 use crate::collective::operator::{Reducer, by_closure, by_operator, identity};
 use crate::collective::parts::Source;
 use crate::collective::signature::{Kind, Signature};

@@ -17,8 +17,15 @@ use crate::collective::signature::Signature;
 use crate::collective::state::CollectiveState;
 
 /// So small that short vectors cross every switch.
-pub(super) const SMALL: Tuning =
-    Tuning { pooled: 108, reduced: 300, forwarded: 48, many: 4, ring_part: 72, block: 132 };
+pub(super) const SMALL: Tuning = Tuning {
+    dealt: 120,
+    pooled: 108,
+    reduced: 300,
+    forwarded: 48,
+    many: 4,
+    ring_part: 72,
+    block: 132,
+};
 
 /// How ranks are placed on hosts.
 #[derive(Clone, Copy, Debug)]

@@ -192,19 +192,35 @@ fn an_all_to_all_of_long_parts_meets_eight_ranks_at_each_step() {
 }
 
 #[test]
-fn a_reduce_scatter_gathers_the_lengths_and_then_is_a_round_or_meets_each_rank() {
-    let cost = |len| {
-        let case = Case { is_even: true, ..Case::new(Kind::ReduceScatter, N, len) };
-        let Cost { steps, messages, bytes } = measure(Hosts::Each, SMALL, case, |_, _| true);
-        Cost {
-            steps: steps - LOG,
-            messages: messages - N * LOG,
-            bytes: bytes - N * (N - 1) * COUNT,
+fn a_reduce_scatter_rides_in_the_round_with_its_lengths_or_gathers_them_and_meets_each_rank() {
+    let even = |len| Case { is_even: true, ..Case::new(Kind::ReduceScatter, N, len) };
+    let roomy = Tuning { reduced: N * COUNT + 2 * ITEM, ..SMALL };
+    let short = measure(Hosts::Each, roomy, even(2), |_, _| true);
+    assert_eq!(short, Cost { bytes: ROUND.bytes + N * LOG * roomy.reduced, ..ROUND });
+    let long = after_round(LOG + N - 1, N * LOG + N * (N - 1), N * (N - 1));
+    let long = Cost { bytes: long.bytes + N * (N - 1) * COUNT, ..long };
+    assert_eq!(measure(Hosts::Each, SMALL, even(N), |_, _| true), long);
+}
+
+#[test]
+fn a_small_group_sends_each_short_part_straight_to_those_who_need_it() {
+    for (hosts, n) in [(Hosts::One, 8), (Hosts::Each, 3)] {
+        let (each, pairs) = (n - 1, n * (n - 1));
+        for (kinds, parts) in [
+            (&ROOTED[..], each),
+            (&[Kind::AllReduce, Kind::AllGather, Kind::AllToAll], pairs),
+            (&[Kind::Scan, Kind::ExclusiveScan], pairs / 2),
+        ] {
+            let cost = Cost { steps: 1, messages: pairs, bytes: pairs * DIGEST + parts * ITEM };
+            for &kind in kinds {
+                assert_eq!(
+                    measure(hosts, SMALL, Case::new(kind, n, 1), |_, _| true),
+                    cost,
+                    "{kind:?}"
+                );
+            }
         }
-    };
-    let second_round = after_round(LOG, N * LOG, 2 * N * LOG);
-    assert_eq!(cost(2), Cost { bytes: second_round.bytes + ROUND.bytes, ..second_round });
-    assert_eq!(cost(N), after_round(N - 1, N * (N - 1), N * (N - 1)));
+    }
 }
 
 /// What a call costs beyond a barrier, where the round is more than one butterfly.

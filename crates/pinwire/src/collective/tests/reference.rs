@@ -19,7 +19,7 @@ pub(super) const PLACEMENTS: [Hosts; 4] =
 
 /// The shortest lengths, and those on either side of each switch that `kind` has.
 pub(super) fn lengths(kind: Kind, size: usize) -> Vec<usize> {
-    let Tuning { pooled, reduced, forwarded, ring_part, block, .. } = SMALL;
+    let Tuning { dealt, pooled, reduced, forwarded, ring_part, block, .. } = SMALL;
     let (short, pipelined) = (reduced.min(pooled * size), block * (size - 1));
     let switches = match kind {
         Kind::Barrier => return vec![0],
@@ -32,7 +32,10 @@ pub(super) fn lengths(kind: Kind, size: usize) -> Vec<usize> {
         Kind::AllToAll => vec![pooled / size / size, forwarded],
         _ => vec![pooled / size, forwarded],
     };
-    let sides = switches.into_iter().flat_map(|bytes| [bytes / ITEM, bytes / ITEM + 1]);
+    let direct = [dealt, reduced].map(|longest| [longest, 2 * longest / (size - 1).max(1)]);
+    let direct = direct.into_iter().flatten().filter(|_| size <= 8);
+    let sides =
+        switches.into_iter().chain(direct).flat_map(|bytes| [bytes / ITEM, bytes / ITEM + 1]);
     BTreeSet::from_iter(sides.chain([0, 1, size - 1])).into_iter().collect()
 }
 

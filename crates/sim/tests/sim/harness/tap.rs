@@ -67,6 +67,10 @@ impl Frames for Tap {
         self.port.stream(peer, stream, bytes)
     }
 
+    fn let_go_of_stream(&mut self, peer: PeerId) {
+        self.port.let_go_of_stream(peer);
+    }
+
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.port.poll(&mut Listener(sink, &mut self.events))
     }
