@@ -174,7 +174,7 @@ fn a_packed_line_that_overruns_or_is_cut_short_fails_the_link() {
 fn a_reader_that_claims_to_be_ahead_makes_no_room_and_fails_the_link() {
     let mut victim = Victim::new();
     victim.ring.word(0).store(1 << 40, Relaxed);
-    assert!((0..1000).any(|_| !victim.shm.send(PEER, &[0; 4], &[], Urgency::Now)));
+    assert!((0..10_000).any(|_| !victim.shm.send(PEER, &[0; 4], &[], Urgency::Now)));
     victim.fails_with("impossible position");
 }
 

@@ -108,9 +108,10 @@ impl Chooser {
             now.saturating_sub(started).saturating_mul(1 << 10) / u64::from(transfer.len | 1);
         let index = class_of(transfer.len as usize);
         let mut class = self.classes[index].take().unwrap_or_else(|| self.guess(index));
-        let before = (class.observed > 0).then_some(class.plan);
+        // Its first costs change the guesses for other classes too.
+        let before = (class.observed > 0).then_some((class.plan, class.costs.contains(&0)));
         class.observe(transfer.plan.method(), cost.max(1), index >= class_of(SHORTEST_OFFER));
-        let has_changed = before != Some(class.plan);
+        let has_changed = before != Some((class.plan, class.costs.contains(&0)));
         self.classes[index] = Some(class);
         if has_changed {
             self.publish();

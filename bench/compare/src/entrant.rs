@@ -20,7 +20,7 @@ pub(crate) enum Role {
 pub(crate) struct Entrant {
     pub(crate) name: &'static str,
     pub(crate) role: Role,
-    /// Runs once, and returns the nanoseconds of an operation at each of the row's sizes.
+    /// Runs once, and returns the nanoseconds of an operation at each of the row's points.
     pub(crate) run: Box<dyn FnMut() -> Result<Vec<f64>>>,
 }
 
@@ -31,14 +31,22 @@ pub(crate) struct Setup {
     /// Where it installed conda-forge's peers, if it could.
     pub(crate) conda: Option<PathBuf>,
     pub(crate) cores: [usize; 2],
-    /// How long a timed loop lasts.
-    pub(crate) seconds: f64,
+    /// How long a timed loop lasts, if the user has said.
+    pub(crate) seconds: Option<f64>,
 }
 
 impl Setup {
+    pub(crate) fn seconds(&self, row: &Row) -> f64 {
+        self.seconds.unwrap_or(match row.fabric {
+            Fabric::Verbs => 1.0,
+            _ if row.is_sweep() => 0.005,
+            _ => 0.1,
+        })
+    }
+
     /// A command that ends by itself, even if `program` hangs.
     pub(crate) fn command(&self, row: &Row, program: impl AsRef<OsStr>) -> Command {
-        let deadline = 120.0 + 10.0 * self.seconds * row.sizes.len() as f64;
+        let deadline = 120.0 + 10.0 * self.seconds(row) * row.points().count() as f64;
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--verbose", "--kill-after=5", &deadline.to_string()]);
         if row.on_one_core {
@@ -70,8 +78,8 @@ impl Setup {
     }
 
     fn arguments(&self, row: &Row) -> impl Iterator<Item = String> {
-        let sizes = row.sizes.iter().map(usize::to_string);
-        [row.work.into(), self.seconds.to_string()].into_iter().chain(sizes)
+        let points = row.points().flat_map(|(work, size)| [work.into(), size.to_string()]);
+        [self.seconds(row).to_string()].into_iter().chain(points)
     }
 
     pub(crate) fn pinwire(&self, row: &Row) -> Entrant {
@@ -104,7 +112,7 @@ impl Setup {
 
     pub(crate) fn floor(&self, row: &Row) -> Option<Entrant> {
         let mut command = self.command(row, self.programs.join("floors"));
-        command.args([row.floor?, &self.seconds.to_string()]);
+        command.args([row.floor?, &self.seconds(row).to_string()]);
         Some(Entrant::printing(row.floor?, Role::Floor, command))
     }
 }

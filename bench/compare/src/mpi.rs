@@ -64,7 +64,11 @@ const EAGER: usize = 1 << 10;
 pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
     let has_bulk = row.sizes.iter().any(|&size| size > EAGER);
     let suits = |peer: &&Peer| peer.fabric == row.fabric && (has_bulk || !peer.only_for_bulk);
-    PEERS.iter().filter(suits).filter_map(|peer| peer.enter(setup, row)).collect()
+    // MPICH never yields a core, so a crowded call takes it whole time slices, and a sweep hours.
+    let ends = |peer: &&Peer| {
+        !(matches!(peer.library, Library::Mpich) && row.is_sweep() && row.ranks > setup.cores.len())
+    };
+    PEERS.iter().filter(suits).filter(ends).filter_map(|peer| peer.enter(setup, row)).collect()
 }
 
 impl Peer {

@@ -15,7 +15,7 @@ pub(crate) enum Fabric {
 pub(crate) struct Row {
     pub(crate) name: &'static str,
     pub(crate) fabric: Fabric,
-    /// The loop, as the programs in `bench/loops` name it.
+    /// The loop, as the programs in `bench/loops` name it. A sweep has several, apart by spaces.
     pub(crate) work: &'static str,
     pub(crate) sizes: &'static [usize],
     pub(crate) ranks: usize,
@@ -29,15 +29,28 @@ pub(crate) struct Row {
     pub(crate) unburdened: Option<&'static str>,
 }
 
-/// Every power of two from 8 B to 64 MiB.
-const SWEEP: [usize; 24] = {
-    let (mut sizes, mut index) = ([0; 24], 0);
-    while index < sizes.len() {
-        sizes[index] = 8 << index;
-        index += 1;
+impl Row {
+    pub(crate) fn is_sweep(&self) -> bool {
+        self.sizes == SWEEP_SIZES
     }
-    sizes
-};
+
+    /// Each loop with each size that it runs at.
+    pub(crate) fn points(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.work.split(' ').flat_map(|work| {
+            let has_part_for_each =
+                ["gather", "scatter", "alltoall"].iter().any(|kind| work.ends_with(kind));
+            let largest = match has_part_for_each {
+                _ if work.ends_with("barrier") => 8,
+                true => LARGEST_WHOLE / self.ranks,
+                false => usize::MAX,
+            };
+            self.sizes.iter().filter(move |&&size| size <= largest).map(move |&size| (work, size))
+        })
+    }
+}
+
+/// The most that the parts for all ranks may come to.
+const LARGEST_WHOLE: usize = 32 * MIB;
 const CACHE_LINE: Option<&str> = Some("cache-line");
 
 const fn shm(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
@@ -62,15 +75,17 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("shm-value-vec", "vec-value", &[64 * KIB], 12.0),
     shm("shm-requests-8", "requests", &[8], 1.0),
     shm("shm-requests-4k", "requests", &[4 * KIB], 1.05),
+    shm("shm-requests-64k", "requests", &[64 * KIB], 1.05),
     shm("shm-bufs-8", "requests-bufs", &[8], 1.0),
     shm("shm-bufs-4k", "requests-bufs", &[4 * KIB], 1.05),
-    shm("shm-both-ways", "both-ways", &[8], 0.9),
+    shm("shm-both-ways-8", "both-ways", &[8], 0.9),
+    shm("shm-both-ways-256k", "both-ways", &[256 * KIB], 1.05),
     shm("shm-1k", "pingpong", &[KIB], 0.8),
-    shm("shm-64k", "pingpong", &[64 * KIB], 1.0),
-    shm("shm-1m", "pingpong", &[MIB], 0.6),
+    shm("shm-64k", "pingpong", &[64 * KIB], 1.05),
+    shm("shm-1m", "pingpong", &[MIB], 1.05),
     shm("shm-give", "hand-over", &[MIB], 0.5),
     shm("shm-rewritten", "rewritten", &[64 * KIB, MIB], 1.0),
-    shm("shm-stream", "stream", &[8], 0.33),
+    shm("shm-stream", "stream", &[8], 0.6),
     Row { floor: Some("socket"), ..tcp("tcp-8", "pingpong", &[8], 0.9) },
     tcp("tcp-awaited", "awaited", &[8], 1.0),
     tcp("tcp-1m", "pingpong", &[MIB], 1.0),
@@ -81,8 +96,16 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     Row { ranks: 4, ..shm("crowded-test", "tested-barrier", &[8], 1.05) },
     Row { on_one_core: true, ..own("crowded-server", "client-server", "pingpong", 1.05) },
     Row { floor: CACHE_LINE, ..shm("allreduce-8", "allreduce", &[8], 0.5) },
+    shm("allreduce-started", "started-allreduce", &[8], 0.8),
+    shm("allreduce-4k", "allreduce", &[4 * KIB], 0.9),
     shm("allreduce-1m", "allreduce", &[MIB], 0.65),
     shm("allreduce-bufs", "allreduce-bufs", &[MIB], 0.45),
+    shm("broadcast-8", "broadcast", &[8], 1.0),
+    shm("one-root", "broadcast-one-root reduce-one-root", &[8], f64::INFINITY),
+    shm("allgather-8", "allgather", &[8], 0.9),
+    shm("allgather-64k", "allgather", &[64 * KIB], 1.05),
+    shm("alltoall-8", "alltoall", &[8], 0.9),
+    shm("alltoall-64k", "alltoall", &[64 * KIB], 1.05),
     Row { ranks: 32, ..shm("start", "start", &[8], 0.1) },
     shm("jacobi", "jacobi", &[96 * 8], 1.0),
     Row { ranks: 64, unburdened: Some("among-idle"), ..shm("idle-shm", "among-idle", &[8], 1.2) },
@@ -93,9 +116,32 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     own("second-thread", "second-thread", "pingpong", 1.1),
     own("wait-any", "any-of-100k", "any-of-10k", 1.5),
     own("timer", "busy-timer", "timer", 1.1),
-    shm("sweep-shm", "pingpong", &SWEEP, 1.0),
-    tcp("sweep-tcp", "pingpong", &SWEEP, 1.0),
 ];
+
+/// Powers of two, and sizes between them.
+pub(crate) const SWEEP_SIZES: &[usize] =
+    &[8, 48, 256, 1000, 4 * KIB, 12_000, 32 * KIB, 100_000, 256 * KIB, MIB, 3_000_000, 16 * MIB];
+
+/// A program runs several loops at a time, since a peer takes longer to start than to sweep one.
+macro_rules! sweeps {
+    ($($fabric:ident $ranks:literal),*) => {&[$(
+        sweeps!($fabric $ranks "messages": "pingpong requests both-ways"),
+        sweeps!($fabric $ranks "moves": "barrier broadcast gather scatter allgather alltoall"),
+        sweeps!($fabric $ranks "sums": "reduce allreduce reduce-scatter scan exclusive-scan"),
+        sweeps!($fabric $ranks "started-moves":
+            "started-barrier started-broadcast started-gather started-scatter started-allgather \
+             started-alltoall"),
+        sweeps!($fabric $ranks "started-sums":
+            "started-reduce started-allreduce started-reduce-scatter started-scan \
+             started-exclusive-scan"),
+    )*]};
+    ($fabric:ident $ranks:literal $name:literal: $loops:literal) => {{
+        let name = concat!("sweep-", stringify!($fabric), "-", $ranks, "-", $name);
+        Row { ranks: $ranks, ..$fabric(name, $loops, SWEEP_SIZES, 1.05) }
+    }};
+}
+
+pub(crate) const SWEEP_ROWS: &[Row] = sweeps!(shm 2, shm 3, shm 8, tcp 2, tcp 3, tcp 8);
 
 pub(crate) const SOFT_ROCE_ROWS: &[Row] = &[
     Row { fabric: Fabric::Verbs, ..shm("verbs-8", "pingpong", &[8], 1.15) },

@@ -3,7 +3,7 @@
 use crate::entrant::Role;
 use crate::rows::Row;
 
-/// One entrant's runs at one size, in nanoseconds.
+/// One entrant's runs at one point, in nanoseconds.
 pub(crate) struct Times {
     name: &'static str,
     role: Role,
@@ -40,44 +40,65 @@ pub(crate) fn heading() -> String {
     format!("  {:<20} {:>13} {:>22} {:>8}", "", "median", "spread", "pinwire÷")
 }
 
-/// The lines for one size of a row. A brief one leaves out all peers but the best.
-pub(crate) fn lines(row: &Row, size: usize, all: &[Times], is_brief: bool) -> Vec<String> {
-    let ours = all.iter().find(|times| times.role == Role::Ours);
-    let peers = all.iter().filter(|times| times.role == Role::Peer);
-    let best = peers.min_by(|a, b| a.median.total_cmp(&b.median));
-    let shortest = all.iter().map(|times| times.median).fold(f64::MAX, f64::min);
-    let mut lines = vec![title(row, size)];
-    for times in all {
-        let line = times.line(ours, shortest);
-        match ours.zip(best.filter(|best| best.name == times.name)) {
-            Some((ours, best)) => {
-                let verdict = verdict(ours, best, row.target);
-                lines.push(format!("{line}  best peer; target {:.2} {verdict}", row.target));
-            }
-            None if is_brief && ours.is_some() && times.role == Role::Peer => {}
-            None => lines.push(line.trim_end().into()),
-        }
+/// How pinwire did at one point.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    /// Its median ÷ the best peer's.
+    pub(crate) ratio: f64,
+    pub(crate) verdict: Verdict,
+    best_peer: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verdict {
+    Met,
+    WithinSpread,
+    Missed,
+}
+
+impl Outcome {
+    pub(crate) fn of(all: &[Times], target: f64) -> Option<Self> {
+        let ours = all.iter().find(|times| times.role == Role::Ours)?;
+        let peers = all.iter().filter(|times| times.role == Role::Peer);
+        let best = peers.min_by(|a, b| a.median.total_cmp(&b.median))?;
+        let verdict = match target * best.median {
+            allowed if ours.median <= allowed => Verdict::Met,
+            allowed if ours.least <= allowed => Verdict::WithinSpread,
+            _ => Verdict::Missed,
+        };
+        Some(Self { ratio: ours.median / best.median, verdict, best_peer: best.name })
     }
-    lines
 }
 
-fn title(Row { name, work, ranks, .. }: &Row, size: usize) -> String {
-    let size = match size.trailing_zeros() {
-        _ if ["barrier", "tested-barrier", "start"].contains(work) => String::new(),
-        20.. => format!(" of {} MiB", size >> 20),
-        10.. => format!(" of {} KiB", size >> 10),
-        _ => format!(" of {size} B"),
+/// The lines for one point of a row.
+pub(crate) fn lines(row: &Row, (work, size): (&str, usize), all: &[Times]) -> Vec<String> {
+    let ours = all.iter().find(|times| times.role == Role::Ours);
+    let shortest = all.iter().map(|times| times.median).fold(f64::MAX, f64::min);
+    let outcome = Outcome::of(all, row.target);
+    let has_size = !work.ends_with("barrier") && work != "start";
+    let size = if has_size { format!(" of {}", size_text(size)) } else { String::new() };
+    let title = format!("{}: {work}{size}, {} ranks", row.name, row.ranks);
+    let line = |times: &Times| {
+        let line = times.line(ours, shortest);
+        let verdict = match outcome.filter(|outcome| outcome.best_peer == times.name) {
+            None => return line.trim_end().into(),
+            Some(_) if row.target.is_infinite() => return format!("{line}  best peer"),
+            Some(Outcome { verdict: Verdict::Met, .. }) => "met",
+            Some(Outcome { verdict: Verdict::WithinSpread, .. }) => "missed, within the spread",
+            Some(Outcome { verdict: Verdict::Missed, .. }) => "MISSED",
+        };
+        format!("{line}  best peer; target {:.2} {verdict}", row.target)
     };
-    format!("{name}: {work}{size}, {ranks} ranks")
+    [title].into_iter().chain(all.iter().map(line)).collect()
 }
 
-fn verdict(ours: &Times, best: &Times, target: f64) -> &'static str {
-    if ours.median <= target * best.median {
-        "met"
-    } else if ours.least <= target * best.median {
-        "missed, within the spread"
-    } else {
-        "MISSED"
+pub(crate) fn size_text(size: usize) -> String {
+    match size {
+        _ if size.trailing_zeros() >= 20 => format!("{} MiB", size >> 20),
+        _ if size.trailing_zeros() >= 10 => format!("{} KiB", size >> 10),
+        _ if size.is_multiple_of(1_000_000) => format!("{} MB", size / 1_000_000),
+        _ if size.is_multiple_of(1000) => format!("{} kB", size / 1000),
+        _ => format!("{size} B"),
     }
 }
 
@@ -100,9 +121,9 @@ mod tests {
                 Times::of("steady", Role::Peer, vec![110.0, 90.0]),
                 Times::of("bare", Role::Floor, vec![5.0]),
             ];
-            let lines = lines(&row, 8, &all.map(Option::unwrap), true);
-            assert_eq!(lines.len(), 4);
-            assert!(lines[2].contains("steady") && lines[2].ends_with(ending), "{lines:#?}");
+            let lines = lines(&row, ("pingpong", 8), &all.map(Option::unwrap));
+            assert_eq!(lines.len(), 5);
+            assert!(lines[3].contains("steady") && lines[3].ends_with(ending), "{lines:#?}");
         }
     }
 }

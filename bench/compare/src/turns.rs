@@ -11,7 +11,7 @@ use crate::rows::Row;
 /// How many times the wanted number of turns are taken, at most.
 const PATIENCE: usize = 6;
 
-/// An entrant's runs, each with a time for every size, or none if one of them failed.
+/// An entrant's runs, each with a time for every point, or none if one of them failed.
 pub(crate) type Runs = Option<Vec<Vec<f64>>>;
 /// The nanoseconds of a cache line between the cores, where that matters.
 type Distance = Option<f64>;
@@ -89,7 +89,7 @@ fn is_like(one: Distance, other: Distance) -> bool {
 
 fn run(row: &Row, entrant: &mut Entrant) -> Result<Vec<f64>> {
     let times = (entrant.run)()?;
-    ensure!(times.len() == row.sizes.len(), "it printed {} times", times.len());
+    ensure!(times.len() == row.points().count(), "it printed {} times", times.len());
     // perftest prints infinity when it could not calibrate its clock.
     let is_time = |time: &f64| time.is_finite() && *time > 0.0;
     ensure!(times.iter().all(is_time), "it measured {times:?} ns");

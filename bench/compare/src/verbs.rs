@@ -22,7 +22,7 @@ pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
     let device = env::var("PINWIRE_DEVICE").unwrap_or("rxe0".into());
     let (size, is_latency) = (row.sizes[0], row.work == "pingpong");
     let rate = ROUNDS_A_SECOND.min(BYTES_A_SECOND / size as f64);
-    let rounds = ((setup.seconds * rate) as usize).max(16);
+    let rounds = ((setup.seconds(row) * rate) as usize).max(16);
     let ends = |program: &OsStr, options: &str| {
         setup.cores.map(|core| {
             let mut end = setup.command(row, "taskset");
@@ -53,7 +53,7 @@ pub(crate) fn peers(setup: &Setup, row: &Row) -> Vec<Entrant> {
         let ends = ends("ib_send_lat".as_ref(), &perftest);
         entrants.push(served("ib_send_lat", Role::Peer, ends, latency));
         let mut raw = setup.command(row, setup.programs.join("raw-verbs"));
-        raw.args([&device, GID_INDEX, &setup.seconds.to_string()]);
+        raw.args([&device, GID_INDEX, &setup.seconds(row).to_string()]);
         entrants.push(Entrant::printing("ibverbs", Role::Floor, raw));
     } else {
         // Bytes, rounds, and then the peak and mean MiB a second.

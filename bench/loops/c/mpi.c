@@ -1,6 +1,6 @@
 /* The peers' side of scripts/compare, loop for loop as in ../src/work.rs and ../src/work.
  *
- * `mpi LOOP SECONDS SIZE...` prints the nanoseconds of one operation at each size. */
+ * `mpi SECONDS LOOP SIZE [LOOP SIZE]...` prints the nanoseconds of one operation for each pair. */
 
 #include "common.h"
 
@@ -10,9 +10,26 @@
 #define WORLD MPI_COMM_WORLD
 enum { STREAM_WINDOW = 64, BACKLOG_WINDOW = 256, BACKLOG_BYTES = 8 << 20 };
 
-static int rank, ranks, peer, size, words, window;
+static int rank, ranks, peer, previous, next, size, words, window;
 static uint64_t *outgoing[BACKLOG_WINDOW], *incoming[BACKLOG_WINDOW];
-static double *numbers;
+static void (*timed)(long rounds);
+
+static double run(long rounds) {
+    MPI_Barrier(WORLD);
+    double start = now();
+    timed(rounds);
+    double took = now() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &took, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    return took;
+}
+
+static double time_round(void (*loop)(long rounds), double seconds) {
+    timed = loop;
+    long rounds = calibrate(run, seconds);
+    return 1e9 * run(rounds) / rounds;
+}
+
+#include "collectives.h"
 
 static uint64_t first_word(int of) { return ((uint64_t)of + 1) << 32; }
 
@@ -23,27 +40,28 @@ static void write_payload(uint64_t *payload) {
 
 static void check_payload(const uint64_t *payload) {
     uint64_t wrong = 0;
-    for (size_t i = 0, count = words, first = first_word(peer); i < count; i++)
+    for (size_t i = 0, count = words, first = first_word(previous); i < count; i++)
         wrong |= payload[i] ^ (first + i);
     require(!wrong, "corrupt payload");
 }
 
-static void send_one(void) { MPI_Send(outgoing[0], size, MPI_BYTE, peer, 0, WORLD); }
+static void send_one(void) { MPI_Send(outgoing[0], size, MPI_BYTE, next, 0, WORLD); }
 
 static void receive_one(void) {
-    MPI_Recv(incoming[0], size, MPI_BYTE, peer, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(incoming[0], size, MPI_BYTE, previous, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
 static void acknowledge(void) {
-    if (rank == 0)
+    if (rank % 2 == 0)
         MPI_Recv(NULL, 0, MPI_BYTE, peer, 0, WORLD, MPI_STATUS_IGNORE);
     else
         MPI_Send(NULL, 0, MPI_BYTE, peer, 0, WORLD);
 }
 
+/* One message goes round the ring. */
 static void pingpong(long rounds) {
     for (long turn = 0; turn < 2 * rounds; turn++)
-        turn % 2 == rank ? send_one() : receive_one();
+        turn % 2 == (rank != 0) ? send_one() : receive_one();
 }
 
 static void any_source(long rounds) {
@@ -61,8 +79,8 @@ static void any_source(long rounds) {
 static void both_ways(long rounds) {
     while (rounds--) {
         MPI_Request requests[2];
-        MPI_Irecv(incoming[0], size, MPI_BYTE, peer, 0, WORLD, &requests[0]);
-        MPI_Isend(outgoing[0], size, MPI_BYTE, peer, 0, WORLD, &requests[1]);
+        MPI_Irecv(incoming[0], size, MPI_BYTE, previous, 0, WORLD, &requests[0]);
+        MPI_Isend(outgoing[0], size, MPI_BYTE, next, 0, WORLD, &requests[1]);
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
     }
 }
@@ -91,9 +109,9 @@ static void stream(long rounds) {
 
 static void backlog(long rounds) {
     static MPI_Request requests[BACKLOG_WINDOW];
-    while (rounds--) {
+    while (peer < ranks && rounds--) {
         for (int i = 0; i < window; i++) {
-            if (rank == 0)
+            if (rank % 2 == 0)
                 MPI_Isend(outgoing[i], size, MPI_BYTE, peer, 0, WORLD, &requests[i]);
             else
                 MPI_Irecv(incoming[i], size, MPI_BYTE, peer, 0, WORLD, &requests[i]);
@@ -101,11 +119,6 @@ static void backlog(long rounds) {
         MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
         acknowledge();
     }
-}
-
-static void barrier(long rounds) {
-    while (rounds--)
-        MPI_Barrier(WORLD);
 }
 
 static void tested_barrier(long rounds) {
@@ -117,28 +130,15 @@ static void tested_barrier(long rounds) {
     }
 }
 
-static void all_reduce(long rounds) {
-    while (rounds--)
-        MPI_Allreduce(MPI_IN_PLACE, numbers, words, MPI_DOUBLE, MPI_SUM, WORLD);
-}
-
-static void check_all_reduce(void) {
-    for (int i = 0; i < words; i++)
-        numbers[i] = i + rank;
-    all_reduce(1);
-    for (int i = 0; i < words; i++)
-        require(numbers[i] == (double)i * ranks + ranks * (ranks - 1) / 2, "wrong sum");
-}
-
 /* The solver of the Jacobi example, which gives two ranks half of the rows each. */
 static void solve_plate(void) {
     int side = words, width = side + 2, rows = side / 2;
     int above = rank == 1 ? 0 : MPI_PROC_NULL, below = rank == 0 ? 1 : MPI_PROC_NULL;
-    double *cells = calloc(width * (rows + 2), 8), *next = calloc(width * (rows + 2), 8);
+    double *cells = calloc(width * (rows + 2), 8), *swept = calloc(width * (rows + 2), 8);
     double *plate = calloc(side * side, 8), change;
-    require(cells && next && plate, "out of memory");
+    require(cells && swept && plate, "out of memory");
     for (int column = 0; rank == 0 && column < width; column++)
-        cells[column] = next[column] = 1;
+        cells[column] = swept[column] = 1;
     do {
         MPI_Sendrecv(cells + rows * width, width, MPI_DOUBLE, below, 0, cells, width, MPI_DOUBLE,
                      above, 0, WORLD, MPI_STATUS_IGNORE);
@@ -147,20 +147,20 @@ static void solve_plate(void) {
         change = 0;
         for (int row = 1; row <= rows; row++) {
             for (int at = row * width + 1; at < (row + 1) * width - 1; at++) {
-                next[at] = (cells[at - width] + cells[at + width] + cells[at - 1] + cells[at + 1]) / 4;
-                double moved = fabs(next[at] - cells[at]);
+                swept[at] = (cells[at - width] + cells[at + width] + cells[at - 1] + cells[at + 1]) / 4;
+                double moved = fabs(swept[at] - cells[at]);
                 change = moved > change ? moved : change;
             }
         }
-        double *swept = next;
-        next = cells, cells = swept;
+        double *newest = swept;
+        swept = cells, cells = newest;
         MPI_Allreduce(MPI_IN_PLACE, &change, 1, MPI_DOUBLE, MPI_MAX, WORLD);
     } while (change >= 1e-5);
     for (int row = 0; row < rows; row++)
-        memcpy(next + row * side, cells + (row + 1) * width + 1, 8 * side);
-    MPI_Gather(next, rows * side, MPI_DOUBLE, plate, rows * side, MPI_DOUBLE, 0, WORLD);
+        memcpy(swept + row * side, cells + (row + 1) * width + 1, 8 * side);
+    MPI_Gather(swept, rows * side, MPI_DOUBLE, plate, rows * side, MPI_DOUBLE, 0, WORLD);
     require(rank != 0 || fabs(plate[side / 2 * (side + 1)] - 0.25) < 0.05, "wrong plate");
-    free(cells), free(next), free(plate);
+    free(cells), free(swept), free(plate);
 }
 
 static void jacobi(long rounds) {
@@ -189,72 +189,52 @@ static const struct {
     {"requests", backlog, STREAM_WINDOW},
     {"requests-bufs", backlog, STREAM_WINDOW},
     {"backlog", backlog, BACKLOG_WINDOW},
-    {"barrier", barrier, 1},
     {"tested-barrier", tested_barrier, 1},
-    {"allreduce", all_reduce, 1},
-    {"allreduce-bufs", all_reduce, 1},
     {"jacobi", jacobi, 1},
 };
 
-static void (*loop)(long rounds);
-static int widest;
-
-static double run(long rounds) {
-    MPI_Barrier(WORLD);
-    double start = now();
-    loop(rounds);
-    double took = now() - start;
-    MPI_Bcast(&took, 1, MPI_DOUBLE, 0, WORLD);
-    return took;
-}
-
-static double measure(double seconds) {
-    words = size / 8;
+static double measure(const char *name, double seconds) {
+    size_t which = 0;
+    while (strcmp(name, loops[which].name) != 0)
+        if (++which == sizeof loops / sizeof *loops)
+            return measure_collective(name, seconds);
+    void (*loop)(long rounds) = loops[which].loop;
     window = BACKLOG_BYTES / size;
-    window = window < 1 ? 1 : window > widest ? widest : window;
-    require((numbers = calloc(words, 8)) != NULL, "out of memory");
+    window = window < 1 ? 1 : window > loops[which].widest ? loops[which].widest : window;
     for (int i = 0; i < window; i++) {
         require((outgoing[i] = malloc(size)) && (incoming[i] = calloc(words, 8)), "out of memory");
         write_payload(outgoing[i]);
     }
 
-    long rounds = calibrate(run, seconds);
-    double took = run(rounds);
+    double time = time_round(loop, seconds);
 
     int in_turn = loop == pingpong || loop == any_source || loop == hand_over;
     int one_way = loop == stream || loop == backlog;
-    int receives = one_way ? rank == 1 : loop == pingpong || loop == any_source || loop == both_ways;
-    if (loop == all_reduce)
-        check_all_reduce();
+    int receives = one_way ? rank % 2 : loop == pingpong || loop == any_source || loop == both_ways;
     for (int i = 0; i < window; i++) {
         if (receives)
             check_payload(incoming[i]);
         free(outgoing[i]);
         free(incoming[i]);
     }
-    free(numbers);
-    return 1e9 * took / rounds / (in_turn ? 2 : loop == stream ? STREAM_WINDOW : window);
+    return time / (in_turn ? ranks : loop == stream ? STREAM_WINDOW : window);
 }
 
 int main(int argc, char **argv) {
-    require(argc >= 3, "usage: mpi LOOP SECONDS SIZE...");
+    require(argc >= 4, "usage: mpi SECONDS LOOP SIZE [LOOP SIZE]...");
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     pin(rank, ranks);
-    peer = rank ^ 1;
-    if (strcmp(argv[1], "start") == 0) {
+    peer = rank ^ 1, previous = (rank + ranks - 1) % ranks, next = (rank + 1) % ranks;
+    if (strcmp(argv[2], "start") == 0) {
         MPI_Barrier(WORLD);
         return MPI_Finalize();
     }
-    for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
-        if (strcmp(argv[1], loops[i].name) == 0)
-            loop = loops[i].loop, widest = loops[i].widest;
-    require(loop != NULL, "no such loop");
-    for (int i = 3; i < argc; i++) {
-        size = atoi(argv[i]);
+    for (int i = 2; i + 1 < argc; i += 2) {
+        size = atoi(argv[i + 1]), words = size / 8;
         require(size > 0 && size % 8 == 0, "a size is a positive multiple of 8");
-        double nanoseconds = measure(atof(argv[2]));
+        double nanoseconds = measure(argv[i], atof(argv[1]));
         if (rank == 0)
             printf("%f\n", nanoseconds);
     }

@@ -1,6 +1,6 @@
 //! pinwire's side of `scripts/compare`, written as any other user of the library would write it.
 //!
-//! `pinwire-loops LOOP SECONDS SIZE...` prints the nanoseconds of one operation at each size.
+//! `pinwire-loops SECONDS LOOP SIZE [LOOP SIZE]...` prints the nanoseconds of one operation for each pair.
 
 #![forbid(unsafe_code)]
 
@@ -19,32 +19,32 @@ use crate::work::Work;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    let [name, seconds, sizes @ ..] = &arguments[..] else {
-        bail!("usage: pinwire-loops LOOP SECONDS SIZE...");
+    let [seconds, name, size, ..] = &arguments[..] else {
+        bail!("usage: pinwire-loops SECONDS LOOP SIZE [LOOP SIZE]...");
     };
-    let measure = |world: &Group, name: &str| measure(world, name, seconds.parse()?, sizes);
+    let seconds = seconds.parse()?;
     if name == "among-idle" {
-        return among_idle(|pair| measure(pair, "pingpong"));
+        return among_idle(|pair| measure(pair, "pingpong", size, seconds));
     }
     if name == "client-server" {
-        return client_server::run(|pair| measure(pair, "pingpong"));
+        return client_server::run(|pair| measure(pair, "pingpong", size, seconds));
     }
     let world = pinwire::init()?;
-    match name.as_str() {
-        "start" => world.barrier()?,
-        _ => measure(&world, name)?,
+    for [name, size] in arguments[1..].as_chunks().0 {
+        match name.as_str() {
+            "start" => world.barrier()?,
+            _ => measure(&world, name, size, seconds)?,
+        }
     }
     Ok(world.close()?)
 }
 
-fn measure(world: &Group, name: &str, seconds: f64, sizes: &[String]) -> Result<()> {
-    for size in sizes {
-        let size: usize = size.parse()?;
-        ensure!(size > 0 && size.is_multiple_of(8), "a size is a positive multiple of 8");
-        let nanoseconds = Work::new(world, size / 8, seconds).measure(name)?;
-        if world.rank() == 0 {
-            println!("{nanoseconds}");
-        }
+fn measure(world: &Group, name: &str, size: &str, seconds: f64) -> Result<()> {
+    let size: usize = size.parse()?;
+    ensure!(size > 0 && size.is_multiple_of(8), "a size is a positive multiple of 8");
+    let nanoseconds = Work::new(world, size / 8, seconds).measure(name)?;
+    if world.rank() == 0 {
+        println!("{nanoseconds}");
     }
     Ok(())
 }

@@ -2,13 +2,14 @@
 
 mod awaited;
 mod burdens;
+mod collectives;
 mod requests;
 mod values;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
-use pinwire::{Any, Buf, Group, InPlace};
+use anyhow::{Result, ensure};
+use pinwire::{Any, Buf, Group, Max};
 
 const STREAM_WINDOW: usize = 64;
 const BACKLOG_WINDOW: usize = 256;
@@ -17,15 +18,21 @@ const JACOBI_TOLERANCE: f64 = 1e-5;
 
 pub(crate) struct Work<'a> {
     world: &'a Group,
+    /// Its partner, where ranks work in pairs.
     peer: usize,
     is_first: bool,
+    /// Its neighbours, where they work in a ring.
+    previous: usize,
+    next: usize,
     words: usize,
     seconds: f64,
 }
 
 impl<'a> Work<'a> {
     pub(crate) fn new(world: &'a Group, words: usize, seconds: f64) -> Self {
-        Self { world, peer: world.rank() ^ 1, is_first: world.rank() == 0, words, seconds }
+        let (rank, ranks) = (world.rank(), world.size());
+        let (previous, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
+        Self { world, peer: rank ^ 1, is_first: rank % 2 == 0, previous, next, words, seconds }
     }
 
     pub(crate) fn measure(&self, name: &str) -> Result<f64> {
@@ -54,18 +61,23 @@ impl<'a> Work<'a> {
             "backlog" => self.backlog(BACKLOG_WINDOW),
             "lone" => self.backlog(1),
             "get" => self.get(),
-            "barrier" => self.time(1, || Ok(self.world.barrier()?)),
-            "allreduce" => self.all_reduce(&mut vec![0.0; self.words][..]),
-            "allreduce-bufs" => self.all_reduce(&mut self.world.alloc::<f64>(self.words)?),
-            _ => bail!("pinwire has no loop called {name}"),
+            "allreduce-bufs" => self.all_reduce_bufs(),
+            _ => self.collective(name),
         }
     }
 
+    /// One message goes round the ring.
     fn pingpong(&self) -> Result<f64> {
-        let (outgoing, mut incoming) = (self.written(vec![0; self.words]), vec![0; self.words]);
-        let time = self.time(2, || {
-            for sends in [self.is_first, !self.is_first] {
-                self.send_or_receive(sends, &outgoing, &mut incoming)?;
+        let Self { world, previous, next, words, .. } = *self;
+        let (outgoing, mut incoming) = (self.written(vec![0; words]), vec![0; words]);
+        let leads = world.rank() == 0;
+        let time = self.time(world.size(), || {
+            for sends in [leads, !leads] {
+                if sends {
+                    world.to(next).send(&outgoing)?;
+                } else {
+                    world.from(previous).recv_into(&mut incoming)?;
+                }
             }
             Ok(())
         })?;
@@ -185,19 +197,6 @@ impl<'a> Work<'a> {
         Ok(time)
     }
 
-    fn all_reduce<D>(&self, numbers: &mut D) -> Result<f64>
-    where
-        D: InPlace<Element = f64> + AsMut<[f64]> + ?Sized,
-    {
-        let time = self.time(1, || Ok(self.world.all_reduce(numbers, pinwire::Sum)?))?;
-        let (rank, ranks) = (self.world.rank(), self.world.size());
-        numbers.as_mut().iter_mut().zip(rank..).for_each(|(number, term)| *number = term as f64);
-        self.world.all_reduce(numbers, pinwire::Sum)?;
-        let sums = (0..).map(|index| (index * ranks + ranks * (ranks - 1) / 2) as f64);
-        ensure!(numbers.as_mut().iter().copied().eq(sums.take(self.words)), "wrong sum");
-        Ok(time)
-    }
-
     #[inline]
     fn send_or_receive(&self, sends: bool, outgoing: &[u64], incoming: &mut [u64]) -> Result<()> {
         if sends {
@@ -225,7 +224,7 @@ impl<'a> Work<'a> {
     }
 
     fn check(&self, payload: &[u64]) -> Result<()> {
-        let pairs = payload.iter().zip(first_word(self.peer)..);
+        let pairs = payload.iter().zip(first_word(self.previous)..);
         let wrong = pairs.fold(0, |wrong, (word, sent)| wrong | (word ^ sent));
         ensure!(wrong == 0 && payload.len() == self.words, "corrupt payload");
         Ok(())
@@ -246,9 +245,7 @@ impl<'a> Work<'a> {
             world.barrier()?;
             let start = Instant::now();
             repeat(rounds)?;
-            let mut took = [start.elapsed().as_secs_f64()];
-            world.broadcast(0, &mut took)?;
-            Ok(took[0])
+            Ok(world.all_reduce_one(start.elapsed().as_secs_f64(), Max)?)
         };
         Ok(pinwire_loops::time_round(self.seconds, run)? / operations as f64)
     }

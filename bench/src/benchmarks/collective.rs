@@ -36,8 +36,24 @@ pub(super) const ALL_REDUCE: Benchmark = Benchmark {
     name: "allreduce",
     operation: "a sum of f64s",
     unit: size_of::<f64>(),
-    prepare: all_reduce,
+    prepare: |world, buffers, size| reduction(world, buffers, size, None),
     ..BROADCAST
+};
+
+pub(super) const REDUCE: Benchmark = Benchmark {
+    name: "reduce",
+    operation: "a sum of f64s at rank 0",
+    prepare: |world, buffers, size| reduction(world, buffers, size, Some(0)),
+    ..ALL_REDUCE
+};
+
+pub(super) const ALL_GATHER: Benchmark = Benchmark {
+    name: "allgather",
+    operation: "a part of this size from each rank to all",
+    prepare: |world, _, size| {
+        Ok(Box::new(AllGather { world, part: vec![0; size], whole: vec![0; size * world.size()] }))
+    },
+    ..ALL_TO_ALL
 };
 
 pub(super) const ALL_TO_ALL: Benchmark = Benchmark {
@@ -85,37 +101,66 @@ impl<D: InPlace<Element = u8> + AsMut<[u8]>> Workload for Broadcast<'_, D> {
     }
 }
 
-struct AllReduce<'a, D> {
+struct Reduction<'a, D> {
     world: &'a Group,
+    /// Without one, every rank gets the sum.
+    root: Option<usize>,
     data: D,
 }
 
-fn all_reduce(world: &Group, buffers: Buffers, size: usize) -> Prepared<'_> {
+fn reduction(world: &Group, buffers: Buffers, size: usize, root: Option<usize>) -> Prepared<'_> {
     let len = size / size_of::<f64>();
     match buffers {
-        Buffers::Slices => Ok(Box::new(AllReduce { world, data: vec![0.0; len] })),
-        _ => Ok(Box::new(AllReduce { world, data: world.alloc(len)? })),
+        Buffers::Slices => Ok(Box::new(Reduction { world, root, data: vec![0.0; len] })),
+        _ => Ok(Box::new(Reduction { world, root, data: world.alloc(len)? })),
     }
 }
 
 /// A sum in place would overflow, so the timed rounds add zeroes and one more round is checked.
-impl<D: InPlace<Element = f64> + AsMut<[f64]>> Workload for AllReduce<'_, D> {
+impl<D: InPlace<Element = f64> + AsMut<[f64]>> Workload for Reduction<'_, D> {
     fn fill(&mut self, _: u64) {
         self.data.as_mut().fill(0.0);
     }
 
     fn round(&mut self) -> Result<()> {
-        Ok(self.world.all_reduce(&mut self.data, Sum)?)
+        Ok(match self.root {
+            Some(root) => self.world.reduce(root, &mut self.data, Sum),
+            None => self.world.all_reduce(&mut self.data, Sum),
+        }?)
     }
 
     fn verify(&mut self, seed: u64) -> Result<()> {
         let (me, ranks) = (self.world.rank() as u64, self.world.size() as u64);
         self.data.as_mut().iter_mut().zip(seed..).for_each(|(x, base)| *x += (base + me) as f64);
         self.round()?;
+        if self.root.is_some_and(|root| root != self.world.rank()) {
+            return Ok(());
+        }
         let sums = (seed..).map(|base| (ranks * base + ranks * (ranks - 1) / 2) as f64);
         let wrong = self.data.as_mut().iter().zip(sums).position(|(&got, sum)| got != sum);
         ensure!(wrong.is_none(), "corrupt payload: sum {} is wrong", wrong.unwrap_or_default());
         Ok(())
+    }
+}
+
+struct AllGather<'a> {
+    world: &'a Group,
+    part: Vec<u8>,
+    whole: Vec<u8>,
+}
+
+impl Workload for AllGather<'_> {
+    fn fill(&mut self, seed: u64) {
+        Pattern::new(seed, self.world.rank(), 0).write(&mut self.part);
+    }
+
+    fn round(&mut self) -> Result<()> {
+        Ok(self.world.all_gather(&self.part, &mut self.whole)?)
+    }
+
+    fn verify(&mut self, seed: u64) -> Result<()> {
+        let mut parts = self.whole.chunks(self.part.len().max(1)).enumerate();
+        parts.try_for_each(|(from, part)| Pattern::new(seed, from, 0).verify(part))
     }
 }
 

@@ -11,6 +11,9 @@ impl Work<'_> {
     pub(super) fn requests(&self) -> Result<f64> {
         let Self { world, peer, .. } = *self;
         let window = self.window(STREAM_WINDOW);
+        if peer == world.size() {
+            return self.time(window, || Ok(()));
+        }
         let mut payloads = vec![self.written(vec![0; self.words]); window];
         let time = self.time(window, || {
             if self.is_first {
@@ -30,11 +33,11 @@ impl Work<'_> {
     }
 
     pub(super) fn both_ways(&self) -> Result<f64> {
-        let Self { world, peer, words, .. } = *self;
+        let Self { world, previous, next, words, .. } = *self;
         let (mut outgoing, mut incoming) = (self.written(vec![0; words]), vec![0; words]);
         let time = self.time(1, || {
-            let receiving = world.from(peer).start_recv_into(take(&mut incoming));
-            let sending = world.to(peer).start_send(take(&mut outgoing));
+            let receiving = world.from(previous).start_recv_into(take(&mut incoming));
+            let sending = world.to(next).start_send(take(&mut outgoing));
             (outgoing, (incoming, _)) = wait_all((sending, receiving))?;
             Ok(())
         })?;

@@ -45,6 +45,9 @@ fn the_collectives_run_on_any_number_of_ranks() {
         ("broadcast", "--sizes 70K --buffers bufs", &[70 << 10]),
         ("allreduce", "--sizes 0,8,300K", &[0, 8, 300 << 10]),
         ("allreduce", "--sizes 70K --buffers bufs", &[70 << 10]),
+        ("reduce", "--sizes 0,8,300K", &[0, 8, 300 << 10]),
+        ("reduce", "--sizes 70K --buffers bufs", &[70 << 10]),
+        ("allgather", "--sizes 0,13,70K", &[0, 13, 70 << 10]),
         ("alltoall", "--sizes 0,13,70K", &[0, 13, 70 << 10]),
     ] {
         let report = report(format!("bench {benchmark} -n 3 {QUICK} {options}").trim());

@@ -31,12 +31,16 @@ pub fn a_frame_gets_through_a_64_mib_stream(network: &impl Network) {
     let mut cluster = Cluster::new(network, 2);
     let sources = [pattern(0, LEN), pattern(0, LEN)];
     cluster.want(B, A, 9, LEN);
-    let (mut calls, mut taken, mut marks) = (0, 0, Vec::new());
+    let (mut moves, mut taken, mut marks) = (0, 0, Vec::new());
     cluster.drive(&[A, B], "the stream to leave", |cluster| {
         // Outrunning the receiver makes the link cut the stream at odd places.
         for _ in 0..4 {
-            calls += 1;
-            let mut rest = &sources[calls % 2][taken..];
+            // The first half moves at every call, and the second stays where it may be read.
+            if taken < LEN / 2 {
+                cluster.at(A).let_go_of_stream(B);
+                moves += 1;
+            }
+            let mut rest = &sources[moves % 2][taken..];
             cluster.stream_some(A, B, 9, &mut rest);
             taken = LEN - rest.len();
             if marks.last() != Some(&taken) && cluster.offer(A, B, marks.len(), 100) {
