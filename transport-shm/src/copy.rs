@@ -21,7 +21,7 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             0 => {}
             8..=24 => {
-                for at in [0, len / 2 - 4, len - 8] {
+                for at in [0, (len - 8).min(8), len - 8] {
                     copy_nonoverlapping(from.add(at), to.add(at), 8);
                 }
             }

@@ -31,6 +31,8 @@ pub enum Op {
 pub struct Notices {
     dials: Vec<PeerId>,
     wakers: FxHashMap<Op, Waker>,
+    /// Each counts as unfinished work.
+    deferred: Vec<Waker>,
     woken: Vec<Waker>,
     begun: u64,
     ended: u64,
@@ -92,6 +94,30 @@ impl Notices {
     /// Undoes [`Notices::set_waker`].
     pub fn take_waker(&mut self, op: Op) -> Option<Waker> {
         self.wakers.remove(&op)
+    }
+
+    /// Has `waker` woken after the next poll.
+    #[inline]
+    pub fn defer(&mut self, waker: Waker) {
+        self.begin_work();
+        self.deferred.push(waker);
+    }
+
+    /// Undoes the latest [`Notices::defer`], if `is_wanted` says so of its waker.
+    #[inline]
+    pub fn take_deferred(&mut self, is_wanted: impl FnOnce(&Waker) -> bool) -> Option<Waker> {
+        self.deferred.pop_if(|waker| is_wanted(waker)).inspect(|_| self.ended += 1)
+    }
+
+    #[inline]
+    pub(crate) fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    #[cold]
+    pub(crate) fn wake_deferred(&mut self) {
+        self.ended += self.deferred.len() as u64;
+        self.woken.append(&mut self.deferred);
     }
 
     pub(crate) fn dial(&mut self, peer: PeerId) {

@@ -7,7 +7,7 @@
 mod arena;
 mod buddy;
 mod buf;
-mod claim;
+mod copy;
 pub mod derive;
 mod fork;
 mod frozen;
@@ -34,7 +34,7 @@ mod words;
 
 pub use arena::Arena;
 pub use buf::{Buf, RawBuf};
-pub use claim::copy_claiming;
+pub use copy::{copy_claiming, copy_short};
 pub use frozen::{Frozen, RawFrozen, View};
 pub use lease::{Lease, Lender};
 pub use limit::Limit;

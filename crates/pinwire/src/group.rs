@@ -10,7 +10,7 @@ use pinwire_memory::RawBuf;
 use pinwire_os::fork::Origin;
 use pinwire_runtime::{Driver, Fabric, Patience, Step};
 
-use crate::collective::CollectiveState;
+use crate::collective::{Base, CollectiveState};
 use crate::startup::{Endpoint, GroupContext};
 use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
@@ -28,7 +28,7 @@ pub struct Group(Arc<Membership>);
 
 struct Membership {
     /// Dropped first, while the engine still runs.
-    hold: Arc<GroupContext>,
+    base: Arc<Base>,
     endpoint: Arc<Endpoint>,
     /// Copies of the endpoint's, which every call needs.
     driver: Driver<Fabric>,
@@ -38,7 +38,6 @@ struct Membership {
     members: Arc<[PeerId]>,
     /// The members whose rank is not their id.
     renumbered: HashMap<PeerId, usize>,
-    collectives: Arc<CollectiveState>,
     /// Set by the shrink that made it.
     shrunk_after: OnceLock<u64>,
     has_shrunk: AtomicBool,
@@ -128,10 +127,10 @@ impl Group {
         let numbered = members.iter().copied().zip(0..);
         let renumbered = numbered.filter(|(peer, rank)| peer.index() != *rank).collect();
         let host_of = |peer| endpoint.host_of(peer);
-        let collectives =
-            Arc::new(CollectiveState::new(Context(context.0 + 1), rank, members.clone(), host_of));
+        let state = CollectiveState::new(Context(context.0 + 1), rank, members.clone(), host_of);
+        let (driver, tasks) = (endpoint.driver.clone(), endpoint.tasks.clone());
         Self(Arc::new(Membership {
-            hold: Arc::new(hold),
+            base: Arc::new(Base { hold, driver, state, tasks }),
             driver: endpoint.driver.clone(),
             origin: endpoint.origin,
             endpoint,
@@ -139,7 +138,6 @@ impl Group {
             rank,
             members,
             renumbered,
-            collectives,
             shrunk_after: OnceLock::new(),
             has_shrunk: AtomicBool::new(false),
             is_closing: false,
@@ -169,12 +167,12 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn collectives(&self) -> &Arc<CollectiveState> {
-        &self.0.collectives
+    pub(crate) fn collectives(&self) -> &CollectiveState {
+        &self.0.base.state
     }
 
-    pub(crate) fn hold(&self) -> &Arc<GroupContext> {
-        &self.0.hold
+    pub(crate) fn base(&self) -> &Arc<Base> {
+        &self.0.base
     }
 
     pub(crate) fn has_shrunk(&self) -> &AtomicBool {
@@ -253,7 +251,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         self.endpoint.leak_if_inherited();
         if !self.is_closing && !self.endpoint.origin.is_elsewhere() {
-            self.hold.await_verdict_if_it_matters(&self.endpoint, &self.members);
+            self.base.hold.await_verdict_if_it_matters(&self.endpoint, &self.members);
         }
     }
 }

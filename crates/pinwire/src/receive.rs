@@ -49,7 +49,7 @@ impl Group {
     }
 
     /// A blocking receive into borrowed bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive_bytes(
         &self,
         filter: &Filter,
@@ -127,7 +127,7 @@ impl<'a, K> Receiver<'a, K> {
     }
 
     /// Starts to receive into the start of a buffer, which comes back at its full length.
-    #[inline]
+    #[inline(always)]
     pub fn start_recv_into<B: BufferMut>(self, buffer: B) -> Request<(B, Status)>
     where
         K: Carries<B::Element>,

@@ -54,7 +54,7 @@ impl Consumer {
         Self { cells, cursor, published: 0, fetched: 0, packed_header }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         let Cursor { position, unpacked } = self.cursor;
         self.stamp(position)

@@ -53,6 +53,9 @@ impl<T: Transport> Engine<T> {
         if is_copying {
             self.parts.inbound.copy(&mut self.parts.shared);
         }
+        if self.parts.shared.notices.has_deferred() {
+            self.parts.shared.notices.wake_deferred();
+        }
         self.pump() | has_arrived | is_copying
     }
 
@@ -98,14 +101,16 @@ impl<T: Transport> Engine<T> {
 
     /// Prepares to sleep. Returns `false` if a poll has work already.
     pub fn arm(&mut self) -> bool {
-        !self.parts.inbound.is_copying() && self.transport.arm()
+        let Parts { shared, inbound, .. } = &self.parts;
+        !inbound.is_copying() && !shared.notices.has_deferred() && self.transport.arm()
     }
 
-    /// Whether something waits to leave, or to be copied, and needs polls for that.
+    /// Whether something waits to leave, to be copied or to be woken, and needs polls for that.
     #[inline]
     pub fn has_output(&self) -> bool {
         let Parts { inbound, rma, .. } = &self.parts;
         self.has_queued_output()
+            | self.parts.shared.notices.has_deferred()
             | inbound.is_reading()
             | inbound.is_copying()
             | rma.is_any_at_nic()

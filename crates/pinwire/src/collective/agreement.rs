@@ -2,14 +2,16 @@
 //!
 //! Who talks to whom depends on the group alone, so ranks whose calls differ still meet. A message
 //! is a payload followed by a digest of the sender's call, or by a mark that says that calls differ.
-//! Every rank hears from all, so either all go on or none does. In a small group it hears from each
-//! directly, and in a larger one through others.
+//! Every rank hears from all, so either all go on or none does. In a small group the round is `direct`,
+//! and in a larger one ranks speak for others.
 
 use super::call::{Call, Comm};
 use super::deal::{Deal, Fold, Form, Hand, Room};
 use super::layout::Move;
 
 pub(super) const DIGEST: usize = size_of::<u64>();
+/// A bit that is set in every digest. In a direct round, a rank clears it to ask for the long way.
+pub(super) const ORDINARY: u64 = 1;
 const DISAGREED: [u8; DIGEST] = [0; DIGEST];
 
 impl<C: Comm> Call<'_, C> {
@@ -25,53 +27,18 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// Runs the round with this rank's parts, if it has any. Returns `None` if the call has failed.
-    #[inline]
     pub(super) async fn deal(
         &mut self,
         deal: Deal,
         own: &[u8],
         fold: &mut Fold<'_>,
-    ) -> Option<Hand> {
+    ) -> Option<Hand<Room>> {
         if !self.state.is_direct {
-            let moves = &self.state.layout(true).moves;
-            return Box::pin(self.relay(moves, deal, own, fold)).await;
+            return self.relay(&self.state.layout(true).moves, deal, own, fold).await;
         }
-        let (me, size, len, digest) = (self.rank(), self.size(), deal.len, self.digest());
-        let (mut room, stride) = self.room_for(size, len);
-        // A rank's slot has the message from it. One that has no part for this rank sends only its end.
-        let slots = room.bytes();
-        let slot = |rank: usize, has_part: bool| {
-            rank * stride + usize::from(!has_part) * len..rank * stride + len + DIGEST
-        };
-        let ours = &mut slots[slot(me, true)];
-        ours[len..].copy_from_slice(&digest);
-        let has_parts = len > 0 && deal.dealers(size).contains(&me);
-        if has_parts && deal.form != Form::Split {
-            ours[..len].copy_from_slice(own);
-        }
-        // Starting with the next rank spreads the load.
-        for distance in 1..=size {
-            let to = me + distance - if me + distance < size { 0 } else { size };
-            if has_parts && deal.form == Form::Split {
-                ours[..len].copy_from_slice(&own[to * len..][..len]);
-            }
-            if to != me {
-                self.post(
-                    to,
-                    if deal.senders(to, size).contains(&me) { ours } else { &ours[len..] },
-                );
-            }
-        }
-        let (senders, mut agrees) = (deal.senders(me, size), true);
-        for from in (0..size).filter(|&from| from != me) {
-            let theirs = &mut slots[slot(from, senders.contains(&from))];
-            agrees &= self.collect(from, theirs).await && theirs.ends_with(&digest);
-        }
-        if !agrees && !self.has_failed() {
-            Box::pin(self.find_disagreement()).await;
-        }
-        let (first, count) = (senders.start * stride, senders.len());
-        (!self.has_failed()).then_some(Hand { room, first, stride, count, len })
+        let mut round = self.open_round(deal, self.digest(), own);
+        let has_passed = self.hear(&mut round) || self.hear_out(&mut round).await;
+        has_passed.then(|| round.into_hand(self.rank(), self.size()))
     }
 
     /// Runs a round in which ranks speak for others. Any other moves than the group's own may only
@@ -82,7 +49,7 @@ impl<C: Comm> Call<'_, C> {
         deal: Deal,
         own: &[u8],
         fold: &mut Fold<'_>,
-    ) -> Option<Hand> {
+    ) -> Option<Hand<Room>> {
         let (me, size, len) = (self.rank(), self.size(), deal.len);
         // Parts that stay apart fill a table, which is zero where a rank has not heard of them.
         let (dealers, row, is_operand) =
@@ -91,7 +58,7 @@ impl<C: Comm> Call<'_, C> {
         let (mut room, stride) = self.room_for(2, total);
         let (ours, theirs) = room.bytes().split_at_mut(stride);
         let (ours, theirs) = (&mut ours[..total + DIGEST], &mut theirs[..total + DIGEST]);
-        ours[total..].copy_from_slice(&self.digest());
+        ours[total..].copy_from_slice(&self.digest().to_le_bytes());
         if is_operand {
             ours[..len].copy_from_slice(own);
         } else {
@@ -120,10 +87,9 @@ impl<C: Comm> Call<'_, C> {
         })
     }
 
-    /// Never the mark of disagreement.
     #[inline]
-    pub(super) fn digest(&self) -> [u8; DIGEST] {
-        (self.signature.digest() ^ u64::from(self.refusal.is_some())).max(1).to_le_bytes()
+    pub(super) fn digest(&self) -> u64 {
+        (self.signature.digest() ^ u64::from(self.refusal.is_some()) << 1) | ORDINARY
     }
 
     /// Returns the buffer that holds the result. A message of another length counts as all zeroes.
@@ -158,7 +124,7 @@ impl<C: Comm> Call<'_, C> {
 
     /// Room for so many messages with `len` bytes of payload, and how far apart they lie.
     #[inline]
-    fn room_for(&self, messages: usize, len: usize) -> (Room, usize) {
+    pub(super) fn room_for(&self, messages: usize, len: usize) -> (Room, usize) {
         let align = self.signature.element.align.max(DIGEST);
         let stride = (len + DIGEST + align - 1) & !(align - 1);
         (Room::new(messages * stride, align), stride)

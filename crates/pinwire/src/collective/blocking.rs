@@ -1,19 +1,17 @@
 //! Runs a collective on the calling thread, on the caller's own memory.
 
 use std::pin::{Pin, pin};
-use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
 
 use pinwire_memory::{Span, lend, lend_mut};
 
+use super::algorithm::Rest;
 use super::call::Call;
 use super::deal::Fold;
 use super::live::Live;
 use super::parts::{Offer, Source};
 use super::signature::Signature;
 use crate::{Error, Group, Result};
-
-static MAY_BLOCK: AtomicBool = AtomicBool::new(true);
 
 /// Runs a future whose waits block.
 #[inline]
@@ -25,6 +23,20 @@ pub(super) fn run_to_end<F: Future + ?Sized>(mut future: Pin<&mut F>) -> F::Outp
     }
 }
 
+#[inline(never)]
+fn run_rest(
+    call: &mut Call<'_, Live<'_>>,
+    rest: Option<Rest>,
+    input: &Source,
+    data: &mut Span,
+    fold: &mut Fold<'_>,
+) -> Result<()> {
+    if let Some(rest) = rest {
+        run_to_end(pin!(call.resume(rest, input, data, fold)));
+    }
+    run_to_end(pin!(call.finish()))
+}
+
 impl Group {
     /// Makes the group's next collective call, which `body` carries out.
     #[inline]
@@ -33,13 +45,16 @@ impl Group {
         signature: &'a Signature,
         body: impl AsyncFnOnce(&mut Call<'a, Live<'a>>) -> R,
     ) -> Result<R> {
-        self.check_origin()?;
-        if let Err(error) = self.check_root(signature) {
-            return Err(self.refuse(signature, error));
-        }
+        self.check_call(signature)?;
         let mut call = self.new_call(signature);
         let result = run_to_end(pin!(body(&mut call)));
         run_to_end(pin!(call.finish())).map(|()| result)
+    }
+
+    #[inline(always)]
+    fn check_call(&self, signature: &Signature) -> Result<()> {
+        self.check_origin()?;
+        self.check_root(signature).map_err(|error| self.refuse(signature, error))
     }
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
@@ -62,13 +77,19 @@ impl Group {
     }
 
     /// Runs a collective of fixed lengths that has one buffer.
+    #[inline(always)]
     pub(super) fn run_in_place(
         &self,
         signature: &Signature,
         data: &mut Span,
         fold: &mut Fold<'_>,
     ) -> Result<()> {
-        self.call(signature, async |call| call.run(&Source::None, data, fold).await)
+        self.check_call(signature)?;
+        let mut call = self.new_call(signature);
+        match call.begin(&[], data, fold) {
+            None if call.finish_now() => Ok(()),
+            rest => run_rest(&mut call, rest, &Source::None, data, fold),
+        }
     }
 
     /// Runs a collective of fixed lengths that has two.
@@ -82,12 +103,16 @@ impl Group {
         if let Err(error) = self.check_lengths(signature, input.len(), output.len()) {
             return Err(self.refuse(signature, error));
         }
-        lend(input, |input| {
-            lend_mut(output, |mut output| {
-                let input = Source::Lent(input);
-                self.call(signature, async |call| call.run(&input, &mut output, fold).await)
-            })
-        })
+        self.check_origin()?;
+        let mut call = self.new_call(signature);
+        match call.begin(input, output, fold) {
+            None if call.finish_now() => Ok(()),
+            rest => lend(input, |input| {
+                lend_mut(output, |mut output| {
+                    run_rest(&mut call, rest, &Source::Lent(input), &mut output, fold)
+                })
+            }),
+        }
     }
 
     /// Runs a collective of varying lengths, and returns the parts that this rank gets.
@@ -102,11 +127,11 @@ impl Group {
         self.call(signature, async |call| call.run_varying(&input, parts, limit).await)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
         let state = self.collectives();
         Call::new(
-            Live::new(self.driver(), state, &MAY_BLOCK),
+            Live::new(self.driver(), state, true),
             state,
             signature,
             state.next_number(),

@@ -42,6 +42,12 @@ pub(super) trait Comm {
     /// Repeats `step` for a short time, if this is a caller that may block.
     fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Self::Transport>) -> Step<R>) -> Option<R>;
 
+    /// Has a task polled again when the engine is next polled, and says whether this is a task.
+    fn defer(&mut self, _: &Context<'_>) -> bool;
+
+    /// Follows a [`Comm::defer`], when the task is polled again.
+    fn resume(&mut self, _: &Context<'_>) {}
+
     /// Says `true` once `op` has ended, or `false` once the time is up. `stall` describes the wait.
     fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool>;
 }
@@ -63,7 +69,7 @@ pub(super) struct Call<'a, C: Comm> {
 }
 
 impl<'a, C: Comm> Call<'a, C> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         comm: C,
         state: &'a CollectiveState,
@@ -145,6 +151,21 @@ impl<'a, C: Comm> Call<'a, C> {
         has_ended
     }
 
+    /// Lets a task that has just started return to its caller, who may well wait for it at once and so
+    /// spare it a request. Says whether it did.
+    pub(super) async fn pause(&mut self) -> bool {
+        let mut is_deferred = false;
+        poll_fn(|cx| {
+            if is_deferred {
+                self.comm.resume(cx);
+                return Poll::Ready(true);
+            }
+            is_deferred = self.comm.defer(cx);
+            if is_deferred { Poll::Pending } else { Poll::Ready(false) }
+        })
+        .await
+    }
+
     async fn wait(&mut self, op: Op, rank: usize) -> bool {
         let signature = self.signature;
         let stall = move || format!("rank {rank} in {signature}");
@@ -166,15 +187,22 @@ impl<'a, C: Comm> Call<'a, C> {
 
     #[inline]
     pub(super) async fn finish(&mut self) -> Result<()> {
-        if self.has_failed() || !self.posted.is_empty() {
+        if !self.finish_now() {
             Box::pin(self.wind_up()).await?;
-        }
-        self.is_over = true;
-        // Ranks that all refuse one call agree, but it has not succeeded.
-        if self.refusal.is_none() {
-            self.state.count_completion();
+            self.finish_now();
         }
         Ok(())
+    }
+
+    /// Ends a call that has succeeded and has nothing to wait for, and says whether it was such.
+    #[inline(always)]
+    pub(super) fn finish_now(&mut self) -> bool {
+        self.is_over = !self.has_failed() && self.posted.is_empty();
+        // Ranks that all refuse one call agree, but it has not succeeded.
+        if self.is_over && self.refusal.is_none() {
+            self.state.count_completion();
+        }
+        self.is_over
     }
 
     async fn wind_up(&mut self) -> Result<()> {

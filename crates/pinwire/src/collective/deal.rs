@@ -1,10 +1,11 @@
 //! Describes the short data that an agreement round carries, and holds what it has brought.
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::borrow::BorrowMut;
 use std::cell::Cell;
 use std::ops::Range;
 
-use pinwire_memory::Span;
+use pinwire_memory::{Span, copy_short};
 
 /// Combines a later run of ranks' bytes into an earlier run's.
 pub(super) type Fold<'a> = dyn FnMut(&mut [u8], &[u8]) + Send + 'a;
@@ -71,34 +72,34 @@ impl Deal {
 }
 
 /// The parts that a round has brought, in rank order. Each is aligned for the call's elements.
-pub(super) struct Hand {
-    pub(super) room: Room,
+pub(super) struct Hand<R> {
+    pub(super) room: R,
     pub(super) first: usize,
     pub(super) stride: usize,
     pub(super) count: usize,
     pub(super) len: usize,
 }
 
-impl Hand {
+impl<R: BorrowMut<Room>> Hand<R> {
     /// Lays the parts side by side at the start of `into`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn spread(mut self, into: &mut [u8]) {
-        let bytes = self.room.bytes();
+        let bytes = self.room.borrow_mut().bytes();
         for index in 0..self.count {
             let part = &bytes[self.first + index * self.stride..][..self.len];
-            into[index * self.len..][..self.len].copy_from_slice(part);
+            copy_short(&mut into[index * self.len..][..self.len], part);
         }
     }
 
     /// Combines the parts into `into`, unless there are none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fold(mut self, into: &mut [u8], fold: &mut Fold<'_>) {
         if self.count > 0 && self.len > 0 {
-            let (total, rest) = self.room.bytes()[self.first..].split_at_mut(self.len);
+            let (total, rest) = self.room.borrow_mut().bytes()[self.first..].split_at_mut(self.len);
             for index in 1..self.count {
                 fold(total, &rest[index * self.stride - self.len..][..self.len]);
             }
-            into.copy_from_slice(total);
+            copy_short(into, total);
         }
     }
 }
@@ -125,7 +126,7 @@ impl Room {
 }
 
 impl Drop for Room {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         _ = SPARE.try_with(|spare| spare.set(self.0.take()));
     }

@@ -11,7 +11,7 @@ pub(super) const EVIDENCE: usize = 2 * Testimony::SIZE;
 impl<C: Comm> Call<'_, C> {
     /// Runs a second round, which finds rank 0's call and the first that differs from it.
     pub(super) async fn find_disagreement(&mut self) {
-        let (me, digest) = (self.rank(), self.digest());
+        let (me, digest) = (self.rank(), self.digest().to_le_bytes());
         let text = match self.refusal {
             Some(error) => format!("{}, and failed ({error})", self.signature),
             None => self.signature.to_string(),

@@ -3,6 +3,7 @@
 /// How many ranks report to one in a level of a tree. Reading a message costs far less than waiting
 /// for it, above all when ranks share cores.
 const RADIX: usize = 8;
+const DIRECT_ON_ONE_HOST: usize = 4;
 const DIRECT_BETWEEN_HOSTS: usize = 3;
 
 /// Some of a group's ranks, this one among them.
@@ -132,7 +133,7 @@ impl Layout {
     /// Whether ranks are so few that a message from each to each beats a second step.
     pub(super) fn suits_direct_round(&self) -> bool {
         let size: usize = self.hosts.iter().map(Vec::len).sum();
-        size <= if self.is_one_host() { RADIX } else { DIRECT_BETWEEN_HOSTS }
+        size <= if self.is_one_host() { DIRECT_ON_ONE_HOST } else { DIRECT_BETWEEN_HOSTS }
     }
 
     /// Whether there are several hosts, and a leader with ranks to speak for.

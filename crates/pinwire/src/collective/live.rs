@@ -1,7 +1,6 @@
 //! How a collective waits for the process's own engine.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use pinwire_engine::transport::Urgency;
@@ -21,21 +20,21 @@ pub(super) struct Live<'a> {
     driver: &'a Driver<Fabric>,
     rank: usize,
     /// Whether a caller is there to block. If not, a wait leaves a waker with the engine.
-    may_block: &'a AtomicBool,
+    may_block: bool,
     deadline: Option<Instant>,
     alarm: Option<Alarm>,
-    /// A caller that takes over needs no waking.
-    has_left_waker: bool,
+    /// Tells the waker that was deferred from other tasks'.
+    deferred: usize,
     /// Left by a spin that found nothing, so that the wait that follows does not spin again.
     patience: Option<Patience>,
 }
 
 impl<'a> Live<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         driver: &'a Driver<Fabric>,
         state: &CollectiveState,
-        may_block: &'a AtomicBool,
+        may_block: bool,
     ) -> Self {
         let deadline = state.timeout().and_then(|timeout| Instant::now().checked_add(timeout));
         Self {
@@ -44,15 +43,15 @@ impl<'a> Live<'a> {
             may_block,
             deadline,
             alarm: None,
-            has_left_waker: false,
+            deferred: 0,
             patience: None,
         }
     }
 
+    /// Says whether a caller has just taken a task over. It polls with no waker, since it blocks.
     #[inline]
-    fn may_block(&self) -> bool {
-        // Relaxed: it changes only under the lock of the task that this runs in.
-        self.may_block.load(Ordering::Relaxed)
+    fn notice_caller(&mut self, cx: &Context<'_>) -> bool {
+        cx.waker().data() == Waker::noop().data() && !std::mem::replace(&mut self.may_block, true)
     }
 
     #[inline]
@@ -76,13 +75,13 @@ impl Comm for Live<'_> {
 
     #[inline(always)]
     fn receive_now(&self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
-        let arrived = self.driver.receive_now(filter, BYTES, into, self.may_block());
+        let arrived = self.driver.receive_now(filter, BYTES, into, self.may_block);
         arrived.map(|arrived| arrived.envelope.len)
     }
 
     #[inline]
     fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Fabric>) -> Step<R>) -> Option<R> {
-        if !self.may_block() {
+        if !self.may_block {
             return None;
         }
         let limit = self.time_left().map_or(SPIN_AT_MOST, |left| left.min(SPIN_AT_MOST));
@@ -95,11 +94,27 @@ impl Comm for Live<'_> {
         result
     }
 
+    fn defer(&mut self, cx: &Context<'_>) -> bool {
+        if !self.may_block {
+            let waker = cx.waker().clone();
+            self.deferred = waker.data().addr();
+            self.driver.with(|engine| engine.notices().defer(waker));
+        }
+        !self.may_block
+    }
+
+    fn resume(&mut self, cx: &Context<'_>) {
+        if self.notice_caller(cx) {
+            let is_ours = |waker: &Waker| waker.data().addr() == self.deferred;
+            drop(self.driver.with(|engine| engine.notices().take_deferred(is_ours)));
+        }
+    }
+
     fn poll_end(&mut self, op: Op, stall: &dyn Fn() -> String, cx: &Context<'_>) -> Poll<bool> {
-        if self.may_block() {
-            if std::mem::take(&mut self.has_left_waker) {
-                drop(self.driver.with(|engine| engine.notices().take_waker(op)));
-            }
+        if self.notice_caller(cx) {
+            drop(self.driver.with(|engine| engine.notices().take_waker(op)));
+        }
+        if self.may_block {
             let mut patience =
                 self.patience.take().unwrap_or_else(|| Patience::new(self.time_left()));
             let report = || report_wait(self.rank, self.driver.policy(), stall());
@@ -109,7 +124,6 @@ impl Comm for Live<'_> {
             };
             return Poll::Ready(self.driver.wait(&mut patience, &report, step).is_some());
         }
-        self.has_left_waker = true;
         // The waker that is replaced must be dropped outside the lock.
         let leave_waker = |engine: &mut Engine<Fabric>| {
             (!engine.has_ended(op)).then(|| engine.notices().set_waker(op, cx.waker().clone()))

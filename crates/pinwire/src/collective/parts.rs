@@ -35,6 +35,7 @@ impl Source {
 impl Deref for Source {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match self {
             Self::None => &[],

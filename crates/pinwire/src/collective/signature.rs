@@ -95,6 +95,7 @@ impl Signature {
     }
 
     /// The bytes in one rank's part.
+    #[inline]
     pub(super) fn part(&self) -> usize {
         self.len.unwrap_or(0) * self.element.size
     }

@@ -12,7 +12,7 @@ use super::layout::{Layout, Team};
 
 const NO_TIMEOUT: u64 = u64::MAX;
 
-/// A group as its collectives see it. It holds no connection open, so a task may outlive the group.
+/// A group as its collectives see it.
 ///
 /// Every atomic here is `Relaxed`: each is a number that orders nothing else.
 pub(crate) struct CollectiveState {

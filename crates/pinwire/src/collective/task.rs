@@ -23,6 +23,8 @@ use super::deal::Fold;
 use super::live::Live;
 use super::parts::{Offer, Source};
 use super::signature::Signature;
+use super::state::CollectiveState;
+use crate::startup::GroupContext;
 use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// A task that ends on another thread does not wake one that sleeps on the engine, so that one looks
@@ -54,7 +56,6 @@ struct Task {
     state: Mutex<State>,
     /// Set by a wake, and cleared by the poll that answers it.
     is_woken: AtomicBool,
-    may_block: Arc<AtomicBool>,
 }
 
 enum State {
@@ -70,7 +71,7 @@ impl Wake for Task {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.is_woken.store(true, Ordering::SeqCst);
+        self.is_woken.store(true, Ordering::Relaxed);
         self.answer_wakes();
     }
 }
@@ -137,12 +138,17 @@ impl<T> Running<T> {
         if self.group.is_inherited() {
             return true;
         }
+        let state = self.take_over();
+        let has_failed = !matches!(&state, State::Ended(Ok(Ending { result: Ok(()), .. })));
+        *self.task.lock() = state;
+        has_failed
+    }
+
+    #[inline(always)]
+    fn take_over(&mut self) -> State {
         let taken = mem::replace(&mut *self.task.lock(), State::Taken);
         let mut state = match taken {
-            State::Running(mut body, _) => {
-                self.task.may_block.store(true, Ordering::Relaxed);
-                State::Ended(Ok(run_to_end(body.as_mut())))
-            }
+            State::Running(mut body, _) => State::Ended(Ok(run_to_end(body.as_mut()))),
             ended => ended,
         };
         // A value can fail to decode, and `wait_all` must know that before it takes any message.
@@ -151,9 +157,7 @@ impl<T> Running<T> {
         {
             *result = unpack(&self.group, mem::take(parts)).map(|whole| *value = Some(whole));
         }
-        let has_failed = !matches!(&state, State::Ended(Ok(Ending { result: Ok(()), .. })));
-        *self.task.lock() = state;
-        has_failed
+        state
     }
 
     /// Says whether it has ended, after one poll if `polls`.
@@ -182,13 +186,11 @@ impl<T> Running<T> {
     }
 
     /// The result, once it has ended. A panic of its closure goes on from here.
-    pub(crate) fn finish(mut self) -> Option<Result<T>> {
+    pub(crate) fn finish(&mut self) -> Option<Result<T>> {
         if let Err(error) = self.group.check_origin() {
             return Some(Err(error));
         }
-        self.settle();
-        let state = mem::replace(&mut *self.task.lock(), State::Taken);
-        let State::Ended(ending) = state else { return None };
+        let State::Ended(ending) = self.take_over() else { return None };
         Some((self.convert)(ending.unwrap_or_else(|panic| panic::resume_unwind(panic))))
     }
 
@@ -205,25 +207,36 @@ impl<T> Running<T> {
 
 /// Counts an endpoint's unfinished tasks, which it gives time to end before it closes.
 #[derive(Default)]
-pub(crate) struct Tasks(Arc<AtomicUsize>);
+pub(crate) struct Tasks(AtomicUsize);
 
-struct Counted(Arc<AtomicUsize>);
+/// What a group's tasks need of it. It holds no connection open, so a task may outlive the group.
+pub(crate) struct Base {
+    /// Dropped first, while the engine still runs.
+    pub(crate) hold: GroupContext,
+    pub(crate) driver: Driver<Fabric>,
+    pub(crate) state: CollectiveState,
+    pub(crate) tasks: Arc<Tasks>,
+}
+
+struct Counted(Arc<Base>);
 
 impl Tasks {
     pub(crate) fn wait(&self, driver: &Driver<Fabric>, timeout: Duration) {
         // Relaxed: the engine's lock orders all that a task has sent.
         drive_until(driver, timeout, || self.0.load(Ordering::Relaxed) == 0);
     }
+}
 
-    fn count(&self) -> Counted {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Counted(self.0.clone())
+impl Counted {
+    fn new(base: &Arc<Base>) -> Self {
+        base.tasks.0.fetch_add(1, Ordering::Relaxed);
+        Self(base.clone())
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        self.0.tasks.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -294,17 +307,14 @@ impl Group {
         input: Source,
         mut work: Work,
     ) -> Arc<Task> {
-        let (driver, state) = (self.driver().clone(), self.collectives().clone());
-        let (number, counted) = (state.next_number(), self.endpoint().tasks.count());
-        let (context, limit) = (self.hold().clone(), self.endpoint().settings.receive_limit);
-        let may_block = Arc::new(AtomicBool::new(false));
-        let flag = may_block.clone();
+        let (number, base) = (self.collectives().next_number(), Counted::new(self.base()));
+        let limit = self.endpoint().settings.receive_limit;
         let body = Box::pin(async move {
-            let _held = (counted, context);
-            let mut call = Call::new(Live::new(&driver, &state, &flag), &state, &signature, number);
+            let Base { driver, state, .. } = &*base.0;
+            let mut call = Call::new(Live::new(driver, state, false), state, &signature, number);
             call.refusal = refusal.as_ref();
             match &mut work {
-                _ if refusal.is_some() => _ = call.agree().await,
+                _ if refusal.is_some() => _ = Box::pin(call.agree()).await,
                 Work::Fixed(data, fold) => call.run(&input, data, &mut **fold).await,
                 Work::Varying(parts) => {
                     *parts = Box::pin(call.run_varying(&input, mem::take(parts), limit)).await;
@@ -320,9 +330,9 @@ impl Group {
             Ending { input, data, result, parts, value: None }
         });
         let state = Mutex::new(State::Running(body, None));
-        let task = Arc::new(Task { state, is_woken: AtomicBool::new(false), may_block });
+        let task = Arc::new(Task { state, is_woken: AtomicBool::new(true) });
         if !self.is_inherited() {
-            task.wake_by_ref();
+            task.answer_wakes();
         }
         task
     }

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Fault, Filter, Op, ReceiveId, Received, SendId, SendMode, Target};
+use pinwire_engine::{Address, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
 use pinwire_runtime::Step;
 
@@ -103,7 +103,7 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// Sends borrowed bytes without waiting: at once if they fit a frame, or else as a copy.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, to: usize, bytes: &[u8]) {
         let address = self.address(to, BYTES);
         if !self.has_failed() && !self.comm.send_now(&address, bytes) {
@@ -111,6 +111,7 @@ impl<C: Comm> Call<'_, C> {
         }
     }
 
+    #[inline(never)]
     fn post_copy(&mut self, to: usize, bytes: &[u8]) {
         let sending = self.send(to, Payload::Owned(bytes.to_vec().into()));
         self.posted.push(sending);
@@ -122,16 +123,24 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return false;
         }
-        let filter = self.state.filter(from, self.number);
-        match self.comm.receive_now(&filter, into).or_else(|| self.collect_soon(&filter, into)) {
+        match self.collect_now(from, into) {
             Some(len) => len == into.len(),
             None => Box::pin(self.collect_by_request(from, into)).await,
         }
     }
 
-    /// Returns the message's length. A fault is left for a request to meet again.
+    /// Returns the length of a message that comes promptly. A fault is left for a request to meet again.
+    #[inline(always)]
+    pub(super) fn collect_now(&mut self, from: usize, into: &mut [u8]) -> Option<usize> {
+        match self.comm.receive_now(&self.state.filter(from, self.number), into) {
+            None => self.collect_soon(from, into),
+            len => len,
+        }
+    }
+
     #[inline(never)]
-    fn collect_soon(&mut self, filter: &Filter, into: &mut [u8]) -> Option<usize> {
+    fn collect_soon(&mut self, from: usize, into: &mut [u8]) -> Option<usize> {
+        let filter = &self.state.filter(from, self.number);
         self.comm.spin(|engine| match engine.try_receive(filter, BYTES, into) {
             Ok(None) => Step::Pending(false),
             result => Step::Ready(result.ok().flatten().map(|arrived| arrived.envelope.len)),

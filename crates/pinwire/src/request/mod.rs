@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use pinwire_engine::{Address, Arrived, Filter, Op, ReceiveId, SendMode, Target};
+use pinwire_engine::{Address, Arrived, Filter, Op, ReceiveId, SendId, SendMode, Target};
 use pinwire_memory::{Payload, Sendable, Span, TypeInfo};
 use pinwire_runtime::yield_to_runtime;
 
@@ -98,6 +98,7 @@ impl<T> Request<T> {
         self.pending().is_some_and(PendingOp::cancel)
     }
 
+    #[inline(always)]
     pub(crate) fn failed(error: Error) -> Self {
         Self(State::Failed(error))
     }
@@ -116,20 +117,22 @@ impl<T> Request<T> {
     }
 
     /// A send that has missed the short cut.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn send(
         group: &Group,
         sending: &Sending,
         payload: Payload,
         finish: FinishSend<T>,
     ) -> Self {
-        if let Err(error) = group.check_origin() {
-            return Self::failed((finish.refused)(payload, error));
+        // The request is put together here, in registers. One that a call returned would be copied, and
+        // that copy would wait for the store of the frame before it.
+        match group.post_send(sending, payload, finish.refused) {
+            Ok(id) => {
+                let op = PendingOp::new(group, Op::Send(id), sending.timeout, !finish.keeps_buffer);
+                Self(State::Pending(op, finish.later))
+            }
+            Err(error) => Self::failed(error),
         }
-        let Sending { to, mode, timeout } = *sending;
-        let id = group.driver().with(|engine| engine.start_send(to, payload, mode));
-        let op = PendingOp::new(group, Op::Send(id), timeout, !finish.keeps_buffer);
-        Self(State::Pending(op, finish.later))
     }
 
     #[inline(always)]
@@ -230,7 +233,7 @@ impl<T> State<T> {
     fn wait(self) -> Result<T> {
         match self {
             Self::Value(mut op, decode) => Decoded::of(&mut op, decode).map(Decoded::keep),
-            Self::Collective(running) => running.finish().unwrap_or_else(|| Err(spent())),
+            Self::Collective(mut running) => running.finish().unwrap_or_else(|| Err(spent())),
             Self::Failed(error) => Err(error),
             Self::Ready(..) | Self::Pending(..) | Self::Spent => Err(spent()),
         }
@@ -238,6 +241,19 @@ impl<T> State<T> {
 }
 
 impl Group {
+    #[inline(never)]
+    fn post_send(
+        &self,
+        sending: &Sending,
+        payload: Payload,
+        refused: fn(Payload, Error) -> Error,
+    ) -> Result<SendId> {
+        match self.check_origin() {
+            Ok(()) => Ok(self.driver().lock().start_send(sending.to, payload, sending.mode)),
+            Err(error) => Err(refused(payload, error)),
+        }
+    }
+
     /// A blocking receive into a loan.
     #[inline]
     pub(crate) fn receive_into(

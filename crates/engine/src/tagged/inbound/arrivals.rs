@@ -1,6 +1,6 @@
 //! Takes in peers' messages. Nothing that a peer says is trusted to make sense.
 
-use pinwire_memory::{Fingerprint, Span, TypeInfo};
+use pinwire_memory::{Fingerprint, Span, TypeInfo, copy_short};
 
 use super::delivery::Inbound;
 use crate::envelope::{Arrived, Envelope, Filter};
@@ -222,18 +222,5 @@ impl Inbound {
     pub(crate) fn forget(&mut self, guest: PeerId) {
         self.mailbox.messages.budget().forget(guest);
         self.types.forget(guest);
-    }
-}
-
-/// Spares the commonest short messages the call to `memcpy`.
-#[inline(always)]
-fn copy_short(to: &mut [u8], from: &[u8]) {
-    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
-        (Some(&first), Some(&last)) if from.len() <= 16 => {
-            to.first_chunk_mut().into_iter().for_each(|to| *to = first);
-            to.last_chunk_mut().into_iter().for_each(|to| *to = last);
-        }
-        _ if from.is_empty() => {}
-        _ => to.copy_from_slice(from),
     }
 }

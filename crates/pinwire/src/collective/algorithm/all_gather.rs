@@ -42,7 +42,9 @@ impl<C: Comm> Call<'_, C> {
     }
 
     pub(super) async fn all_gather(&mut self, parts: &Parts, own: &Source, whole: &mut Span) {
-        if !self.state.is_direct || self.state.layout(true).has_two_levels() {
+        let layout = self.state.layout(true);
+        let is_long = parts.total() / self.size() > self.state.tuning.dealt;
+        if !(self.state.is_direct || layout.is_one_host() && is_long) || layout.has_two_levels() {
             return self.all_gather_by_hosts(parts, own, whole).await;
         }
         // The input is sent and not its copy, since peers' caches may still have the input.

@@ -14,15 +14,18 @@ mod scan;
 mod shared;
 mod varying;
 
+use std::borrow::BorrowMut;
+
 use pinwire_memory::Span;
 
 pub(super) use self::varying::check_limit;
-use super::agreement::DIGEST;
+use super::agreement::{DIGEST, ORDINARY};
 use super::call::{Call, Comm};
-use super::deal::{Deal, Flow, Fold, Form};
+use super::deal::{Deal, Flow, Fold, Form, Hand, Room};
+use super::direct::Round;
 use super::disagreement::EVIDENCE;
 use super::parts::{Parts, Source};
-use super::signature::Kind;
+use super::signature::{Kind, Signature};
 
 /// The sizes, in bytes, at which one algorithm gives way to another.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +35,7 @@ pub(super) struct Tuning {
     /// The most that any other round carries, where all ranks' parts ride side by side.
     pub(super) pooled: usize,
     /// The longest vector that such a round reduces, which on one host is `pooled` for each rank at
-    /// most. It is also the longest part of a direct round between hosts.
+    /// most. A direct round between hosts carries parts of twice this.
     pub(super) reduced: usize,
     /// The longest part that is forwarded to save messages, in a group of `many` ranks or more.
     pub(super) forwarded: usize,
@@ -56,7 +59,7 @@ impl Tuning {
     };
 
     pub(super) fn longest_round(&self) -> usize {
-        EVIDENCE.max(self.dealt.max(self.pooled).max(self.reduced) + DIGEST)
+        EVIDENCE.max(self.dealt.max(self.pooled).max(2 * self.reduced) + DIGEST)
     }
 
     fn forwards(&self, part: usize, ranks: usize) -> bool {
@@ -64,25 +67,72 @@ impl Tuning {
     }
 }
 
+/// What is left of a call after [`Call::begin`].
+pub(super) enum Rest {
+    All,
+    Round(Round),
+}
+
 impl<C: Comm> Call<'_, C> {
     /// Carries out a call of fixed lengths, which have been checked.
     #[inline]
     pub(super) async fn run(&mut self, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
-        let (deal, reduces) = (self.deal_of_call(), self.signature.operation.is_some());
-        if !self.round_carries(deal) || self.signature.kind == Kind::ReduceScatter {
-            // The box keeps the state of the long algorithms out of the short ones' way.
-            return Box::pin(self.run_long(input, data, fold)).await;
+        if let Some(rest) = self.begin(input, data, fold) {
+            self.resume(rest, input, data, fold).await;
         }
-        let is_in_place = reduces || self.signature.kind == Kind::Broadcast;
-        match self.deal(deal, if is_in_place { data } else { input }, fold).await {
-            Some(hand) if reduces => hand.fold(data, fold),
-            Some(hand) if deal.len > 0 => hand.spread(data),
-            _ => {}
+    }
+
+    /// The part of [`Call::run`] that awaits nothing, which is all of a short call if ranks are prompt.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, input: &[u8], data: &mut [u8], fold: &mut Fold<'_>) -> Option<Rest> {
+        let (mut deal, mut digest) = (self.deal_of_call(), self.digest());
+        if self.signature.kind == Kind::ReduceScatter {
+            // Only its own rank knows the length of a part, but as a rule each is an even share.
+            let share = self.signature.len.unwrap_or(0) / self.size() * self.signature.element.size;
+            deal = Deal::to_all(Form::Split, share);
+            digest ^= if data.len() == share && deal.row(self.size()) == input.len() { 0 } else { ORDINARY };
+        }
+        if !self.state.is_direct || !self.round_carries(deal) {
+            return Some(Rest::All);
+        }
+        let own = if self.is_in_place() { &*data } else { input };
+        let mut round = self.open_round(deal, digest, own);
+        if !self.hear(&mut round) || !round.is_ordinary() {
+            return Some(Rest::Round(round));
+        }
+        self.take_hand(round.hand(self.rank(), self.size()), data, fold);
+        None
+    }
+
+    pub(super) async fn resume(&mut self, rest: Rest, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
+        if let Rest::Round(mut round) = rest {
+            if !self.hear_out(&mut round).await {
+                return;
+            } else if round.is_ordinary() {
+                return self.take_hand(round.hand(self.rank(), self.size()), data, fold);
+            }
+        }
+        // The box keeps the state of the long algorithms out of the short ones' way.
+        Box::pin(self.run_long(input, data, fold)).await;
+    }
+
+    #[inline(always)]
+    fn is_in_place(&self) -> bool {
+        let Signature { kind, operation, .. } = *self.signature;
+        kind == Kind::Broadcast || operation.is_some() && kind != Kind::ReduceScatter
+    }
+
+    #[inline(always)]
+    fn take_hand(&self, hand: Hand<impl BorrowMut<Room>>, data: &mut [u8], fold: &mut Fold<'_>) {
+        if self.signature.operation.is_some() {
+            hand.fold(data, fold);
+        } else if hand.len > 0 {
+            hand.spread(data);
         }
     }
 
     /// The call as data for the round to carry.
-    #[inline]
+    #[inline(always)]
     fn deal_of_call(&self) -> Deal {
         let (root, len) = (self.signature.root.unwrap_or(0), self.signature.part());
         let (flow, form) = match self.signature.kind {
@@ -103,7 +153,12 @@ impl<C: Comm> Call<'_, C> {
     }
 
     async fn run_long(&mut self, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
-        let root = self.signature.root.unwrap_or(0);
+        let (root, deal) = (self.signature.root.unwrap_or(0), self.deal_of_call());
+        if self.round_carries(deal) && self.signature.kind != Kind::ReduceScatter {
+            let own = if self.is_in_place() { &**data } else { input };
+            let hand = self.deal(deal, own, fold).await;
+            return hand.into_iter().for_each(|hand| self.take_hand(hand, data, fold));
+        }
         let learns_from_round =
             matches!(self.signature.kind, Kind::AllReduce | Kind::ReduceScatter);
         if !learns_from_round && !self.agree().await {
@@ -127,14 +182,16 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// Whether the round has room for this.
-    #[inline]
+    #[inline(always)]
     fn round_carries(&self, deal: Deal) -> bool {
         let (Tuning { dealt, pooled, reduced, .. }, size) = (self.state.tuning, self.size());
         let layout = self.state.layout(true);
         if self.state.is_direct {
-            let longest = if layout.is_one_host() { dealt } else { reduced };
+            let longest = if layout.is_one_host() { dealt } else { 2 * reduced };
             // Each rank would reduce all that the others do, where a longer way shares the work.
-            let repeats = self.signature.operation.is_some() && !matches!(deal.flow, Flow::To(_));
+            let repeats = self.signature.operation.is_some()
+                && !matches!(deal.flow, Flow::To(_))
+                && deal.form != Form::Split;
             return deal.len <= longest && (!repeats || deal.len * (size - 1) <= 2 * longest);
         }
         if deal.form != Form::Operand {

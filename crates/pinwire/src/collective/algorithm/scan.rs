@@ -61,7 +61,7 @@ impl<C: Comm> Call<'_, C> {
         fold: &mut Fold<'_>,
         is_exclusive: bool,
     ) {
-        if team.size() > 1 && self.blocks(data.len()).count() >= team.size() {
+        if team.size() > 1 && self.blocks(data.len()).count() >= team.size() - 1 {
             return self.scan_by_chain(team, data, fold, is_exclusive).await;
         }
         for distance in powers_below(team.size()) {
@@ -78,34 +78,39 @@ impl<C: Comm> Call<'_, C> {
     async fn scan_by_chain(
         &mut self,
         team: &Team,
-        data: &mut [u8],
+        data: &mut Span,
         fold: &mut Fold<'_>,
         is_exclusive: bool,
     ) {
-        let outgoing = team.ranks.get(team.me + 1).map(|&to| (to, 1));
-        let incoming = team.me.checked_sub(1).map(|from| (team.ranks[from], 0));
-        let mut pieces = [Span::default(), Span::default()];
-        for block in self.blocks(data.len()).ranges() {
-            let own = &mut data[block];
-            pieces[0] = self.scratch(own.len());
-            self.shift(&mut pieces, outgoing, incoming).await;
-            if self.has_failed() {
-                return;
-            }
-            let mut total = mem::take(&mut pieces[0]);
-            if incoming.is_none() {
-                total.copy_from_slice(own);
-            } else if is_exclusive {
-                let mut operand = self.scratch_copy(own);
-                own.copy_from_slice(&total);
-                self.combine(&mut total, &mut operand, Side::Later, fold);
-            } else {
-                self.combine(&mut total, own, Side::Later, fold);
-                own.copy_from_slice(&total);
-            }
-            pieces[1] = total;
+        let to = team.ranks.get(team.me + 1).copied();
+        let Some(from) = team.me.checked_sub(1).map(|from| team.ranks[from]) else {
+            let sendings = self.lend_blocks(team.ranks[1], data);
+            return self.returned_blocks(sendings, data).await;
+        };
+        if to.is_none() && !is_exclusive {
+            return self.fold_from(from, Side::Earlier, data, fold).await;
         }
-        self.shift(&mut pieces, outgoing, None).await;
+        let (mut blocks, mut leaving) = (self.blocks(data.len()).cut(data), None);
+        for own in &mut blocks {
+            let Some(to) = to else {
+                self.receive_all(from, own).await;
+                continue;
+            };
+            let mut total = self.scratch(own.len());
+            self.receive_all(from, &mut total).await;
+            if !self.has_failed() {
+                let earlier = is_exclusive.then(|| self.scratch_copy(&total));
+                fold(&mut total, own);
+                own.copy_from_slice(earlier.as_ref().unwrap_or(&total));
+            }
+            if let Some(earlier) = leaving.replace(self.lend(to, &mut total)) {
+                self.sent(earlier).await;
+            }
+        }
+        if let Some(last) = leaving {
+            self.sent(last).await;
+        }
+        *data = self.rejoin(blocks);
     }
 
     /// Sends `data` this far on in the team, and returns what comes from as far back.

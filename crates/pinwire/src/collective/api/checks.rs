@@ -7,6 +7,7 @@ use crate::{Error, ErrorKind, Group, Result};
 
 impl Group {
     /// Checks the root, and the sizes in bytes of the buffers of a call of fixed lengths.
+    #[inline]
     pub(in crate::collective) fn check_lengths(
         &self,
         signature: &Signature,

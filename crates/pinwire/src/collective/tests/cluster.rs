@@ -49,6 +49,10 @@ impl Comm for Simulated<'_> {
         if let Step::Ready(result) = self.with(step) { Some(result) } else { None }
     }
 
+    fn defer(&mut self, _: &Context<'_>) -> bool {
+        true
+    }
+
     fn poll_end(&mut self, op: Op, _: &dyn Fn() -> String, _: &Context<'_>) -> Poll<bool> {
         if self.0.borrow().has_ended(op) { Poll::Ready(true) } else { Poll::Pending }
     }

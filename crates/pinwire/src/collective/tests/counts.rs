@@ -204,7 +204,7 @@ fn a_reduce_scatter_rides_in_the_round_with_its_lengths_or_gathers_them_and_meet
 
 #[test]
 fn a_small_group_sends_each_short_part_straight_to_those_who_need_it() {
-    for (hosts, n) in [(Hosts::One, 8), (Hosts::Each, 3)] {
+    for (hosts, n) in [(Hosts::One, 4), (Hosts::Each, 3)] {
         let (each, pairs) = (n - 1, n * (n - 1));
         for (kinds, parts) in [
             (&ROOTED[..], each),

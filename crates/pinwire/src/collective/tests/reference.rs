@@ -32,8 +32,8 @@ pub(super) fn lengths(kind: Kind, size: usize) -> Vec<usize> {
         Kind::AllToAll => vec![pooled / size / size, forwarded],
         _ => vec![pooled / size, forwarded],
     };
-    let direct = [dealt, reduced].map(|longest| [longest, 2 * longest / (size - 1).max(1)]);
-    let direct = direct.into_iter().flatten().filter(|_| size <= 8);
+    let direct = [dealt, 2 * reduced].map(|longest| [longest, 2 * longest / (size - 1).max(1)]);
+    let direct = direct.into_iter().flatten().filter(|_| size <= 4);
     let sides =
         switches.into_iter().chain(direct).flat_map(|bytes| [bytes / ITEM, bytes / ITEM + 1]);
     BTreeSet::from_iter(sides.chain([0, 1, size - 1])).into_iter().collect()

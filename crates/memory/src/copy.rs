@@ -1,4 +1,4 @@
-//! Copies in memory that two cores take turns to write.
+//! Copies that suit their case better than `memcpy` does.
 
 use std::ptr;
 
@@ -44,6 +44,19 @@ fn portably(to: &mut [u8], from: &[u8], wanted: usize) {
         *to = *from;
     }
     to_tail.copy_from_slice(from_tail);
+}
+
+/// As `copy_from_slice`, but spares the commonest short messages the call to `memcpy`.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
+    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
+        (Some(&first), Some(&last)) if from.len() <= 16 => {
+            to.first_chunk_mut().into_iter().for_each(|to| *to = first);
+            to.last_chunk_mut().into_iter().for_each(|to| *to = last);
+        }
+        _ if from.is_empty() => {}
+        _ => to.copy_from_slice(from),
+    }
 }
 
 #[cfg(test)]
