@@ -21,8 +21,6 @@ const TO_CLAIM: Duration = Duration::from_micros(20);
 const STAGED_PER_NANOSECOND: usize = 4;
 /// After this an offer is void, so a copy cannot come from a later process with the sender's id.
 const TO_COPY: Duration = Duration::from_millis(4);
-/// It also stands for this many looks. A sender that shares its core yields between them.
-const FEWEST_LOOKS: u32 = 32;
 const LONGEST_REST: u32 = 64;
 
 // An offer's word is its number, plus one of these.
@@ -48,7 +46,6 @@ pub(crate) struct Offerer {
     number: u64,
     /// The time and the length of the offer whose outcome is yet to be taken.
     offer: Option<(u64, usize)>,
-    looks: u32,
     is_forbidden: bool,
     /// How many streams go unoffered after a miss. It doubles with each miss in a row.
     rest: u32,
@@ -57,7 +54,7 @@ pub(crate) struct Offerer {
 
 impl Offerer {
     pub(crate) fn new(word: Cells<8>, is_forbidden: bool) -> Self {
-        Self { word, number: 0, offer: None, looks: 0, is_forbidden, rest: 0, rest_left: 0 }
+        Self { word, number: 0, offer: None, is_forbidden, rest: 0, rest_left: 0 }
     }
 
     /// Whether a stream that begins now may be offered.
@@ -74,7 +71,7 @@ impl Offerer {
     /// Returns the header of the record to push.
     pub(crate) fn offer(&mut self, stream: StreamId, bytes: &[u8], now: u64) -> Header {
         self.number += STATES;
-        (self.offer, self.looks) = (Some((now, bytes.len())), 0);
+        self.offer = Some((now, bytes.len()));
         // Relaxed: published by the record.
         self.word.word(0).store(self.number + OPEN, Relaxed);
         [stream.0, bytes.as_ptr().expose_provenance() as u64, bytes.len() as u64, self.number]
@@ -83,9 +80,7 @@ impl Offerer {
     /// Looks at the offer, if there is one, and revokes it if its time is up.
     pub(crate) fn outcome(&mut self) -> Option<Outcome> {
         let (offered_at, len) = self.offer?;
-        self.looks += 1;
         let limit = match self.state() {
-            OPEN if self.looks < FEWEST_LOOKS => Some(TO_COPY),
             OPEN => Some(TO_CLAIM + Duration::from_nanos((len / STAGED_PER_NANOSECOND) as u64)),
             CLAIMED => Some(TO_COPY),
             _ => None,

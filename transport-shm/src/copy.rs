@@ -1,15 +1,11 @@
 //! `memcpy`, without its call for a few words and without its worst alignments.
 
-use std::hint::black_box;
 use std::ptr::copy_nonoverlapping;
+
+use pinwire_memory::{LONGEST_VECTOR_COPY, copy_long};
 
 pub(crate) const LINE: usize = 64;
 pub(crate) const PAGE: usize = 4096;
-
-/// glibc copies anything longer with `rep movsb`. On AMD processors that is some twenty times
-/// slower when the destination lies just past the source, modulo a page.
-const LONGEST_VECTOR_COPY: usize = 2048;
-const JUST_PAST: std::ops::Range<usize> = 1..256;
 
 /// # Safety
 ///
@@ -28,19 +24,6 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             1..=LONGEST_VECTOR_COPY => copy_nonoverlapping(from, to, len),
             _ => copy_long(from, to, len),
         }
-    }
-}
-
-/// # Safety
-///
-/// As for [`copy_nonoverlapping`], and `len` is not zero.
-unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
-    let is_aliased = JUST_PAST.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE));
-    // Hidden from the optimiser, which would otherwise be free to join the steps up again.
-    let step = black_box(if is_aliased { LONGEST_VECTOR_COPY } else { len });
-    for at in (0..len).step_by(step) {
-        // SAFETY: the step ends within `len`.
-        unsafe { copy_nonoverlapping(from.add(at), to.add(at), step.min(len - at)) }
     }
 }
 

@@ -6,6 +6,9 @@
 //!
 //! A method can win when both directions use it and lose when only one does. So a rank that puts a method
 //! on trial uses it for its own streams too.
+//!
+//! Where ranks share cores, a transfer's time is mostly a wait for one, and tells nothing. Streams are
+//! then staged, which alone lets a sender go on without its receiver.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,8 +25,8 @@ const SHORTEST_OFFER: usize = 16 << 10;
 const TRIAL: usize = 3;
 /// Trials take about one part in this many of the time.
 const TRIALS_SHARE: u64 = 100;
-/// How many transfers pass between trials. After a change they start at the first, and double.
-const FIRST_PAUSE: u64 = 16;
+/// How many transfers pass between trials. After a change they start at the first, and grow.
+const FIRST_PAUSE: u64 = 32;
 const PAUSES: std::ops::RangeInclusive<u64> = 64..=1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -199,7 +202,7 @@ impl Class {
         }
         let affordable = (cost - least).saturating_mul(TRIAL as u64 * TRIALS_SHARE) / least;
         let pause = affordable.clamp(*PAUSES.start(), *PAUSES.end());
-        let pause = pause.min(FIRST_PAUSE << self.losses[method as usize].min(8));
+        let pause = pause.min(FIRST_PAUSE << (2 * self.losses[method as usize].min(4)));
         self.observed - self.timed_at[method as usize] >= pause
     }
 

@@ -34,6 +34,7 @@ const ALWAYS_WATCHED: usize = 2;
 pub struct Shm {
     roster: Roster,
     turns: usize,
+    is_crowded: bool,
     commons: Commons,
     releases: Releases,
     quarantine: Vec<Quarantine>,
@@ -62,6 +63,7 @@ impl Shm {
         Ok(Self {
             roster: Roster::default(),
             turns: 0,
+            is_crowded: false,
             releases: Releases::new(waker.clone()),
             commons: Commons {
                 waker,
@@ -74,6 +76,11 @@ impl Shm {
             quarantine: Vec::new(),
             handshaker: Handshaker { home },
         })
+    }
+
+    /// Says whether ranks outnumber the cores that this one shares with them.
+    pub fn set_crowded(&mut self, is_crowded: bool) {
+        self.is_crowded = is_crowded;
     }
 
     /// What to sleep on after [`Frames::arm`]. It never changes.
@@ -155,7 +162,7 @@ impl Frames for Shm {
             self.roster.all().for_each(|channel| channel.reclaim(chunks));
         }
         let Some(channel) = self.roster.open(peer) else { return 0 };
-        let taken = channel.stream(stream, bytes, chunks);
+        let taken = channel.stream(stream, bytes, chunks, self.is_crowded);
         if taken < bytes.len() {
             self.roster.watch(peer);
         }

@@ -8,7 +8,7 @@
 #include <mpi.h>
 
 #define WORLD MPI_COMM_WORLD
-enum { STREAM_WINDOW = 64, BACKLOG_WINDOW = 256, BACKLOG_BYTES = 8 << 20 };
+enum { STREAM_WINDOW = 64, BACKLOG_WINDOW = 256, BACKLOG_BYTES = 8 << 20, GREETING_BYTES = 64 << 10 };
 
 static int rank, ranks, peer, previous, next, size, words, window;
 static uint64_t *outgoing[BACKLOG_WINDOW], *incoming[BACKLOG_WINDOW];
@@ -231,6 +231,12 @@ int main(int argc, char **argv) {
         MPI_Barrier(WORLD);
         return MPI_Finalize();
     }
+    /* Links are made on first use, which is not to fall in a timed loop. */
+    char *greetings = calloc(2 * ranks, GREETING_BYTES);
+    require(greetings != NULL, "out of memory");
+    MPI_Alltoall(greetings, GREETING_BYTES, MPI_BYTE, greetings + ranks * GREETING_BYTES, GREETING_BYTES,
+                 MPI_BYTE, WORLD);
+    free(greetings);
     for (int i = 2; i + 1 < argc; i += 2) {
         size = atoi(argv[i + 1]), words = size / 8;
         require(size > 0 && size % 8 == 0, "a size is a positive multiple of 8");

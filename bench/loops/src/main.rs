@@ -17,6 +17,8 @@ use pinwire::{Builder, Group};
 
 use crate::work::Work;
 
+const GREETING_WORDS: usize = 8 << 10;
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [seconds, name, size, ..] = &arguments[..] else {
@@ -30,11 +32,15 @@ fn main() -> Result<()> {
         return client_server::run(|pair| measure(pair, "pingpong", size, seconds));
     }
     let world = pinwire::init()?;
+    if name == "start" {
+        world.barrier()?;
+        return Ok(world.close()?);
+    }
+    // Links are made on first use, which is not to fall in a timed loop.
+    let greetings = vec![0u64; world.size() * GREETING_WORDS];
+    world.all_to_all(&greetings, &mut greetings.clone())?;
     for [name, size] in arguments[1..].as_chunks().0 {
-        match name.as_str() {
-            "start" => world.barrier()?,
-            _ => measure(&world, name, size, seconds)?,
-        }
+        measure(&world, name, size, seconds)?;
     }
     Ok(world.close()?)
 }

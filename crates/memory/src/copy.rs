@@ -1,10 +1,16 @@
 //! Copies that suit their case better than `memcpy` does.
 
+use std::hint::black_box;
 use std::ptr;
 
 use crate::prefetch;
 
 const LINE: usize = 64;
+const PAGE: usize = 4096;
+/// glibc copies anything longer with `rep movsb`. On AMD processors that is some twenty times
+/// slower when the destination lies just past the source, modulo a page.
+pub const LONGEST_VECTOR_COPY: usize = 2048;
+const JUST_PAST: std::ops::Range<usize> = 1..256;
 
 /// Copies, and meanwhile takes as many bytes at `wanted` from other cores' caches, for writing.
 ///
@@ -46,16 +52,36 @@ fn portably(to: &mut [u8], from: &[u8], wanted: usize) {
     to_tail.copy_from_slice(from_tail);
 }
 
-/// As `copy_from_slice`, but spares the commonest short messages the call to `memcpy`.
+/// As `copy_from_slice`, without its call for a few words and without its worst alignments.
 #[inline(always)]
-pub fn copy_short(to: &mut [u8], from: &[u8]) {
+pub fn copy_bytes(to: &mut [u8], from: &[u8]) {
     match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
         (Some(&first), Some(&last)) if from.len() <= 16 => {
             to.first_chunk_mut().into_iter().for_each(|to| *to = first);
             to.last_chunk_mut().into_iter().for_each(|to| *to = last);
         }
         _ if from.is_empty() => {}
-        _ => to.copy_from_slice(from),
+        _ if from.len() <= LONGEST_VECTOR_COPY => to.copy_from_slice(from),
+        _ => {
+            assert_eq!(to.len(), from.len());
+            // SAFETY: both slices have that length, and one is borrowed mutably.
+            unsafe { copy_long(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+        }
+    }
+}
+
+/// As [`ptr::copy_nonoverlapping`], without its worst alignments.
+///
+/// # Safety
+///
+/// As for that.
+pub unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let is_aliased = JUST_PAST.contains(&(to.addr().wrapping_sub(from.addr()) % PAGE));
+    // Hidden from the optimiser, which would otherwise be free to join the steps up again.
+    let step = black_box(if is_aliased { LONGEST_VECTOR_COPY } else { len.max(1) });
+    for at in (0..len).step_by(step) {
+        // SAFETY: the step ends within `len`.
+        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), step.min(len - at)) }
     }
 }
 

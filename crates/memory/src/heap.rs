@@ -61,16 +61,18 @@ impl Span {
             // first `len` elements are initialised, and any bytes are a valid `T`.
             return unsafe { Vec::from_raw_parts(start.cast().as_ptr(), len, capacity) };
         }
-        self.copy_to_vec()
+        // A box comes back in registers, so the common case does not go through memory either.
+        let mut span = self;
+        mem::take(&mut span).copy_to_box().into_vec()
     }
 
     #[inline(never)]
-    fn copy_to_vec<T: Plain>(self) -> Vec<T> {
+    fn copy_to_box<T: Plain>(self) -> Box<[T]> {
         let len = self.len() / T::INFO.size;
         // SAFETY: any bytes are a valid `T`.
         let mut copy = vec![unsafe { mem::zeroed::<T>() }; len];
         bytes_of_mut(&mut copy).copy_from_slice(&self[..len * size_of::<T>()]);
-        copy
+        copy.into_boxed_slice()
     }
 }
 

@@ -34,7 +34,7 @@ mod words;
 
 pub use arena::Arena;
 pub use buf::{Buf, RawBuf};
-pub use copy::{copy_claiming, copy_short};
+pub use copy::{LONGEST_VECTOR_COPY, copy_bytes, copy_claiming, copy_long};
 pub use frozen::{Frozen, RawFrozen, View};
 pub use lease::{Lease, Lender};
 pub use limit::Limit;

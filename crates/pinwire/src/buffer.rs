@@ -45,6 +45,16 @@ pub(crate) mod sealed {
     }
 }
 
+/// A buffer that is to become a span.
+pub(crate) struct Room<B>(pub(crate) B);
+
+impl<B: BufferMut> From<Room<B>> for Span {
+    #[inline(always)]
+    fn from(room: Room<B>) -> Self {
+        room.0.into_span()
+    }
+}
+
 impl<B: sealed::Destination> sealed::Source for B {
     #[inline]
     fn bytes(&self) -> &[u8] {

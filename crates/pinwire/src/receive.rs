@@ -7,6 +7,7 @@ use pinwire_engine::{Arrived, Filter, Tag, Target};
 use pinwire_memory::{Span, TypeInfo, bytes_of_mut, lend_mut};
 use serde::de::DeserializeOwned;
 
+use crate::buffer::Room;
 use crate::request::{self, Finish};
 use crate::value::VALUE;
 use crate::{Buf, BufferMut, Carries, Claim, Group, Plain, Request, Result, Source, TagFilter};
@@ -59,7 +60,7 @@ impl Group {
     ) -> Result<Arrived> {
         match self.driver().receive_now(filter, element, into, true) {
             Some(arrived) => Ok(arrived),
-            None => self.receive_on_loan(filter, element, into, timeout),
+            None => self.receive_on_loan(&{ *filter }, element, into, timeout),
         }
     }
 
@@ -136,8 +137,8 @@ impl<'a, K> Receiver<'a, K> {
             Ok(filter) => filter,
             Err(error) => return Request::failed(error.holding(buffer)),
         };
-        let (target, span) = (Target::Given(B::Element::INFO), buffer.into_span());
-        Request::receive(self.group, (filter, target, span), self.timeout, request::filled)
+        let target = Target::Given(B::Element::INFO);
+        Request::receive(self.group, (filter, target, Room(buffer)), self.timeout, request::filled)
     }
 
     /// Receives a message of any length up to the receive limit.

@@ -16,14 +16,14 @@ impl Channel {
     #[inline(always)]
     pub(crate) fn send(&mut self, header: &Header, payload: &[u8]) -> bool {
         match mem::replace(&mut self.is_in_burst, true) && payload.len() <= MAX_PACKED {
-            true => self.pack(*header, payload),
+            true => self.pack(header, payload),
             false => self.push(kind::FRAME, header, payload),
         }
     }
 
     #[inline(never)]
-    fn pack(&mut self, header: Header, payload: &[u8]) -> bool {
-        let is_sent = self.output.pack(kind::FRAME, &header, payload);
+    fn pack(&mut self, header: &Header, payload: &[u8]) -> bool {
+        let is_sent = self.output.pack(kind::FRAME, header, payload);
         self.follow_push(is_sent)
     }
 

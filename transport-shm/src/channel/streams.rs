@@ -8,7 +8,7 @@ use crate::clock::now;
 use crate::cma::{LONGEST_OFFER, Outcome};
 use crate::copy::LINE;
 use crate::layout::{MAX_PAYLOAD, kind};
-use crate::method::Transfer;
+use crate::method::{Plan, Transfer};
 
 /// Enough to keep two cores copying. Should slow peers hold every chunk between them, the others
 /// are served through their rings.
@@ -30,8 +30,15 @@ pub(super) struct Outgoing {
 
 impl Channel {
     /// Returns how many bytes were taken.
-    pub(crate) fn stream(&mut self, stream: StreamId, bytes: &[u8], chunks: &mut Chunks) -> usize {
-        let mut outgoing = self.outgoing.take().unwrap_or_else(|| self.begin(stream, bytes.len()));
+    pub(crate) fn stream(
+        &mut self,
+        stream: StreamId,
+        bytes: &[u8],
+        chunks: &mut Chunks,
+        is_crowded: bool,
+    ) -> usize {
+        let mut outgoing =
+            self.outgoing.take().unwrap_or_else(|| self.begin(stream, bytes.len(), is_crowded));
         let taken = match self.offerer.outcome() {
             Some(Outcome::Standing) => 0,
             Some(Outcome::Copied(len)) => len,
@@ -64,8 +71,11 @@ impl Channel {
         self.chunks.drain(..read).for_each(|(_, chunk)| chunks.put_back(chunk));
     }
 
-    fn begin(&mut self, stream: StreamId, len: usize) -> Outgoing {
-        let transfer = self.inbox.chooser.begin(len, now());
+    fn begin(&mut self, stream: StreamId, len: usize, is_crowded: bool) -> Outgoing {
+        let mut transfer = self.inbox.chooser.begin(len, now());
+        if is_crowded {
+            transfer.plan = Plan::default();
+        }
         let longest = (len / FEWEST_PIECES).clamp(SMALLEST_PIECE, CHUNK);
         let piece = len.div_ceil(len.div_ceil(longest)).next_multiple_of(LINE);
         let is_offered = transfer.plan.offers() && self.offerer.is_willing();

@@ -4,12 +4,12 @@ use pinwire_memory::{Payload, Span, TypeInfo};
 
 use super::parts::Parts;
 use super::poll::Engine;
-use crate::envelope::{Address, Arrived, Filter};
+use crate::envelope::{Address, Arrived, Envelope, Filter, Tag};
 use crate::fault::{Fault, SentType};
 use crate::links::LinkState;
 use crate::notices::{ReceiveId, SendId};
 use crate::tagged::{MessageId, Received, SendMode, Target};
-use crate::transport::{Transport, Urgency};
+use crate::transport::{PeerId, Transport, Urgency};
 use crate::wire;
 
 /// Receives that find their message ready leave every so many to a poll, which serves other peers.
@@ -88,8 +88,10 @@ impl<T: Transport> Engine<T> {
         {
             return None;
         }
-        let mut arrived = None;
-        self.transport.take_frame(
+        // Only single words leave the closure. A struct would be copied in wider pieces than it was
+        // written in, which stalls the processor.
+        let (mut from, mut tag, mut len, mut order) = (PeerId(0), Tag(0), 0, 0);
+        let is_taken = self.transport.take_frame(
             filter.source,
             linger,
             #[inline(always)]
@@ -99,16 +101,27 @@ impl<T: Transport> Engine<T> {
                     return false;
                 };
                 let (message, receive) = ((source, envelope, bytes), (filter, element, into));
-                arrived = inbound.take_whole_into(&mut shared.links, message, receive);
-                arrived.is_some()
+                let Some(arrived) = inbound.take_whole_into(&mut shared.links, message, receive)
+                else {
+                    return false;
+                };
+                (from, tag, len, order) = (source, envelope.tag, envelope.len, arrived.order);
+                true
             },
         );
-        arrived
+        let envelope =
+            Envelope { context: filter.context, tag, fingerprint: element.fingerprint, len };
+        is_taken.then_some(Arrived { source: from, envelope, order })
     }
 
     /// Starts a receive, behind all earlier ones. `span` is empty unless the target is `Given`.
     #[inline(always)]
-    pub fn start_receive(&mut self, filter: Filter, target: Target, span: Span) -> ReceiveId {
+    pub fn start_receive(
+        &mut self,
+        filter: Filter,
+        target: Target,
+        span: impl Into<Span>,
+    ) -> ReceiveId {
         let id = self.parts.inbound.add(&mut self.parts.shared, (filter, target, span));
         self.post(id);
         id

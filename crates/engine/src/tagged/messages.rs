@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use pinwire_memory::{Span, TypeInfo};
+use pinwire_memory::{Span, TypeInfo, copy_bytes};
 use slab::Slab;
 
 use super::credit::{Budget, BudgetUse, Charge};
@@ -190,7 +190,7 @@ impl Messages {
             self.lose(id, Fault::OutOfMemory(bytes.len()));
             return id;
         };
-        span[..bytes.len()].copy_from_slice(bytes);
+        copy_bytes(&mut span[..bytes.len()], bytes);
         self.add_whole(arrived, (span, Home::Storage), charge)
     }
 
@@ -222,7 +222,7 @@ impl Messages {
     /// [`Messages::vacate`] does.
     pub(super) fn move_to(&mut self, id: MessageId, mut span: Span, home: Home) -> Span {
         let bytes = self.get(id).bytes();
-        span[..bytes.len()].copy_from_slice(bytes);
+        copy_bytes(&mut span[..bytes.len()], bytes);
         let old = self.vacate(id);
         let message = self.get_mut(id);
         (message.span, message.home) = (span, home);

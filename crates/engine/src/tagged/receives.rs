@@ -58,7 +58,11 @@ pub(super) enum Misfit {
 /// The one check of a message's type and length.
 #[inline(always)]
 pub(super) fn fit(envelope: &Envelope, ty: &'static TypeInfo, room: usize) -> Result<(), Misfit> {
-    if envelope.fingerprint != ty.fingerprint || !envelope.len.is_multiple_of(ty.size) {
+    // Most sizes are powers of two, which spares them a division.
+    let low_bits = ty.size.wrapping_sub(1);
+    let rest =
+        if ty.size & low_bits == 0 { envelope.len & low_bits } else { envelope.len % ty.size };
+    if envelope.fingerprint != ty.fingerprint || rest != 0 {
         Err(Misfit::Type(ty))
     } else if envelope.len > room {
         Err(Misfit::Length(ty, room))
@@ -133,7 +137,7 @@ impl Receives {
     #[inline(always)]
     pub(super) fn start(
         &mut self,
-        (filter, target, span): (Filter, Target, Span),
+        (filter, target, span): (Filter, Target, impl Into<Span>),
         notices: &mut Notices,
     ) -> ReceiveId {
         notices.begin_work();
@@ -141,6 +145,8 @@ impl Receives {
         let id = self.vacant.pop().unwrap_or_else(|| self.grow());
         let receive = &mut self.receives[id];
         (receive.filter, receive.target, receive.order) = (filter, target, self.started);
+        // Made only now, when nothing can unwind, it goes from registers to its place.
+        let span = span.into();
         (receive.is_loan, receive.is_hopeless) = (span.is_loan(), false);
         // The old span is empty, and dropping it would be a call.
         mem::forget(mem::replace(&mut receive.span, span));
@@ -235,7 +241,9 @@ impl Receives {
         let receive = &self.receives[id.0];
         match receive.target {
             Target::Given(element) => fit(of, element, receive.span.len()),
-            Target::Heap(element) | Target::Pool(element) => self.allocate(id, of, element, adopts),
+            Target::Heap(element) | Target::Pool(element) => {
+                self.allocate(id, &{ *of }, element, adopts)
+            }
             Target::Probe | Target::Claim => Ok(()),
         }
     }
@@ -245,7 +253,7 @@ impl Receives {
     #[inline(always)]
     pub(super) fn overtake(&mut self, id: ReceiveId, arrived: &Arrived) {
         if !self.provisional.is_empty() {
-            self.confirm_before(id, arrived);
+            self.confirm_before(id, &{ *arrived });
         }
     }
 

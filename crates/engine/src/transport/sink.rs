@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pinwire_memory::Span;
+use pinwire_memory::{Span, copy_bytes};
 
 use super::access::Access;
 use super::ids::{Header, Limits, PeerId, ReadId, StreamId};
@@ -45,7 +45,7 @@ pub trait Sink {
         let landing = self.landing(peer, stream);
         let len = landing.len().min(bytes.len());
         if len > 0 {
-            landing[..len].copy_from_slice(&bytes[..len]);
+            copy_bytes(&mut landing[..len], &bytes[..len]);
             self.landed(peer, stream, len);
         }
     }

@@ -130,11 +130,6 @@ impl Group {
     #[inline(always)]
     fn new_call<'a>(&'a self, signature: &'a Signature) -> Call<'a, Live<'a>> {
         let state = self.collectives();
-        Call::new(
-            Live::new(self.driver(), state, true),
-            state,
-            signature,
-            state.next_number(),
-        )
+        Call::new(Live::new(self.driver(), state, true), state, signature, state.next_number())
     }
 }

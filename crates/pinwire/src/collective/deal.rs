@@ -5,7 +5,7 @@ use std::borrow::BorrowMut;
 use std::cell::Cell;
 use std::ops::Range;
 
-use pinwire_memory::{Span, copy_short};
+use pinwire_memory::{Span, copy_bytes};
 
 /// Combines a later run of ranks' bytes into an earlier run's.
 pub(super) type Fold<'a> = dyn FnMut(&mut [u8], &[u8]) + Send + 'a;
@@ -87,7 +87,7 @@ impl<R: BorrowMut<Room>> Hand<R> {
         let bytes = self.room.borrow_mut().bytes();
         for index in 0..self.count {
             let part = &bytes[self.first + index * self.stride..][..self.len];
-            copy_short(&mut into[index * self.len..][..self.len], part);
+            copy_bytes(&mut into[index * self.len..][..self.len], part);
         }
     }
 
@@ -99,7 +99,7 @@ impl<R: BorrowMut<Room>> Hand<R> {
             for index in 1..self.count {
                 fold(total, &rest[index * self.stride - self.len..][..self.len]);
             }
-            copy_short(into, total);
+            copy_bytes(into, total);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! It is often over in less time than a future takes to set up. So its steps are plain calls, and only
 //! [`Call::hear_out`] awaits, for what has not come promptly.
 
-use pinwire_memory::copy_short;
+use pinwire_memory::copy_bytes;
 
 use super::agreement::{DIGEST, ORDINARY};
 use super::call::{Call, Comm};
@@ -68,14 +68,14 @@ impl<C: Comm> Call<'_, C> {
         let has_parts = len > 0 && deal.dealers(size).contains(&me);
         let splits = has_parts && deal.form == Form::Split;
         if has_parts && !splits {
-            copy_short(&mut ours[..len], own);
+            copy_bytes(&mut ours[..len], own);
         }
         // Starting with the next rank spreads the load.
         let mut to = me;
         loop {
             to = if to + 1 == size { 0 } else { to + 1 };
             if splits {
-                copy_short(&mut ours[..len], &own[to * len..][..len]);
+                copy_bytes(&mut ours[..len], &own[to * len..][..len]);
             }
             if to == me {
                 break;

@@ -4,7 +4,7 @@ use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
 use pinwire_engine::{Address, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
-use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo};
+use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo, copy_bytes};
 use pinwire_runtime::Step;
 
 use super::call::{Call, Comm};
@@ -159,7 +159,7 @@ impl<C: Comm> Call<'_, C> {
                 }
                 (_, Err(fault)) => self.fail(Failure::Fault(fault)),
                 (span, Ok(len)) if len == into.len() => {
-                    into.copy_from_slice(&span);
+                    copy_bytes(into, &span);
                     return true;
                 }
                 (_, Ok(_)) => return false,
@@ -182,7 +182,7 @@ impl<C: Comm> Call<'_, C> {
 
     pub(super) fn scratch_copy(&self, bytes: &[u8]) -> Span {
         let mut copy = self.scratch(bytes.len());
-        copy.copy_from_slice(bytes);
+        copy_bytes(&mut copy, bytes);
         copy
     }
 

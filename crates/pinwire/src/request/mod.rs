@@ -138,7 +138,7 @@ impl<T> Request<T> {
     #[inline(always)]
     pub(crate) fn receive(
         group: &Group,
-        (filter, target, span): (Filter, Target, Span),
+        (filter, target, span): (Filter, Target, impl Into<Span>),
         timeout: Option<Duration>,
         finish: Finish<T>,
     ) -> Self {
@@ -172,7 +172,11 @@ impl<T> Request<T> {
             State::Collective(running) => running.test(true).then(|| running.settle()),
             State::Failed(_) | State::Spent => Some(true),
             State::Pending(op, _) | State::Value(op, _) if op.group().is_inherited() => Some(true),
-            _ => self.pending().map_or(Some(false), |op| op.poll_failure()),
+            State::Pending(op, _) | State::Value(op, _) => op.poll_failure(),
+            State::Ready(_, group) => {
+                flush(group);
+                Some(false)
+            }
         }
     }
 

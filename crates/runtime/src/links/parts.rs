@@ -54,8 +54,9 @@ impl Parts {
     }
 
     fn make(settings: &Settings, roster: &Roster) -> Result<Self, Error> {
-        let shm =
+        let mut shm =
             Shm::with_lending_limit(settings.lend_limit).map_err(cannot("make shared memory"))?;
+        shm.set_crowded(roster.is_crowded());
         let origin = Origin::here().map_err(cannot("register a fork handler"))?;
         let tcp = Tcp::new().map_err(cannot("prepare for TCP"))?;
         let verbs = verbs::open(settings, roster)?;

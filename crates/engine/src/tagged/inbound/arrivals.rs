@@ -1,6 +1,6 @@
 //! Takes in peers' messages. Nothing that a peer says is trusted to make sense.
 
-use pinwire_memory::{Fingerprint, Span, TypeInfo, copy_short};
+use pinwire_memory::{Fingerprint, Span, TypeInfo, copy_bytes};
 
 use super::delivery::Inbound;
 use crate::envelope::{Arrived, Envelope, Filter};
@@ -31,7 +31,7 @@ impl Inbound {
         let budget = self.mailbox.messages.budget();
         let charge = budget.take_credit(source, bytes.len(), links)?;
         budget.refund(charge);
-        copy_short(&mut into[..bytes.len()], bytes);
+        copy_bytes(&mut into[..bytes.len()], bytes);
         Some(arrived)
     }
 
@@ -49,12 +49,12 @@ impl Inbound {
             && self.receives.get(id).target.takes_bytes()
             && self.receives.prepare(id, &envelope, false).is_ok()
         {
-            copy_short(&mut self.receives.get_mut(id).span[..bytes.len()], bytes);
+            copy_bytes(&mut self.receives.get_mut(id).span[..bytes.len()], bytes);
             self.mailbox.messages.budget().refund(charge);
             self.receives.overtake(id, &arrived);
             self.receives.end(id, Ok(arrived), &mut shared.notices);
         } else {
-            self.store_whole(shared, arrived, bytes, charge);
+            self.store_whole(shared, Arrived { ..arrived }, bytes, charge);
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ impl Inbound {
     pub(crate) fn add(
         &mut self,
         shared: &mut Shared,
-        receive: (Filter, Target, Span),
+        receive: (Filter, Target, impl Into<Span>),
     ) -> ReceiveId {
         self.receives.start(receive, &mut shared.notices)
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use pinwire_memory::Pool;
+use pinwire_memory::{Pool, copy_bytes};
 
 use crate::envelope::{Arrived, Context, Envelope, Filter};
 use crate::fault::Fault;
@@ -203,7 +203,7 @@ impl Inbound {
         let Some((receive, id, done)) = self.copies.pop_front() else { return };
         let bytes = self.mailbox.messages.get(id).bytes();
         let end = bytes.len().min(done + self.turn);
-        self.receives.get_mut(receive).span[done..end].copy_from_slice(&bytes[done..end]);
+        copy_bytes(&mut self.receives.get_mut(receive).span[done..end], &bytes[done..end]);
         match end < bytes.len() {
             true => self.copies.push_back((receive, id, end)),
             false => self.deliver(shared, id, receive),

@@ -11,7 +11,7 @@ use crate::tables::Trim;
 
 pub(crate) trait Index: Trim {
     type Key: Copy + Debug;
-    type Query;
+    type Query: Copy;
 
     fn fits(key: &Self::Key, query: &Self::Query) -> bool;
     fn is_empty(&self) -> bool;

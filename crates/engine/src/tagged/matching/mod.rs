@@ -77,7 +77,8 @@ impl<I: Index> Queue<I> {
                 return None;
             }
         }
-        self.search(query)
+        // A copy, so that the caller's can stay in registers.
+        self.search(&{ *query })
     }
 
     /// The index, with every entry in it.

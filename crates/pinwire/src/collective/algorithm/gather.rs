@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use pinwire_memory::Span;
+use pinwire_memory::{Span, copy_bytes};
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::layout::{Team, powers_below};
@@ -92,7 +92,7 @@ impl<C: Comm> Call<'_, C> {
                 arriving.push((index, self.receive(rank, mem::take(&mut pieces[index]))));
             }
         }
-        pieces[branch.place_of(me)].copy_from_slice(own);
+        copy_bytes(&mut pieces[branch.place_of(me)], own);
         for (index, receiving) in arriving {
             pieces[index] = self.received(receiving).await;
         }
@@ -146,7 +146,7 @@ impl<C: Comm> Call<'_, C> {
             }
         }
         if !self.has_failed() {
-            own.copy_from_slice(&whole[branch.parts.range(branch.place_of(self.rank()))]);
+            copy_bytes(own, &whole[branch.parts.range(branch.place_of(self.rank()))]);
         }
         for sending in leaving {
             self.sent(sending).await;

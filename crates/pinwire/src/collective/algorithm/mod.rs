@@ -84,13 +84,22 @@ impl<C: Comm> Call<'_, C> {
 
     /// The part of [`Call::run`] that awaits nothing, which is all of a short call if ranks are prompt.
     #[inline(always)]
-    pub(super) fn begin(&mut self, input: &[u8], data: &mut [u8], fold: &mut Fold<'_>) -> Option<Rest> {
+    pub(super) fn begin(
+        &mut self,
+        input: &[u8],
+        data: &mut [u8],
+        fold: &mut Fold<'_>,
+    ) -> Option<Rest> {
         let (mut deal, mut digest) = (self.deal_of_call(), self.digest());
         if self.signature.kind == Kind::ReduceScatter {
             // Only its own rank knows the length of a part, but as a rule each is an even share.
             let share = self.signature.len.unwrap_or(0) / self.size() * self.signature.element.size;
             deal = Deal::to_all(Form::Split, share);
-            digest ^= if data.len() == share && deal.row(self.size()) == input.len() { 0 } else { ORDINARY };
+            digest ^= if data.len() == share && deal.row(self.size()) == input.len() {
+                0
+            } else {
+                ORDINARY
+            };
         }
         if !self.state.is_direct || !self.round_carries(deal) {
             return Some(Rest::All);
@@ -104,7 +113,13 @@ impl<C: Comm> Call<'_, C> {
         None
     }
 
-    pub(super) async fn resume(&mut self, rest: Rest, input: &Source, data: &mut Span, fold: &mut Fold<'_>) {
+    pub(super) async fn resume(
+        &mut self,
+        rest: Rest,
+        input: &Source,
+        data: &mut Span,
+        fold: &mut Fold<'_>,
+    ) {
         if let Rest::Round(mut round) = rest {
             if !self.hear_out(&mut round).await {
                 return;

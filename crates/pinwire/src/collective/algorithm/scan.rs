@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use pinwire_memory::Span;
+use pinwire_memory::{Span, copy_bytes};
 
 use super::fold::Side;
 use crate::collective::call::{Call, Comm};
@@ -101,7 +101,7 @@ impl<C: Comm> Call<'_, C> {
             if !self.has_failed() {
                 let earlier = is_exclusive.then(|| self.scratch_copy(&total));
                 fold(&mut total, own);
-                own.copy_from_slice(earlier.as_ref().unwrap_or(&total));
+                copy_bytes(own, earlier.as_ref().unwrap_or(&total));
             }
             if let Some(earlier) = leaving.replace(self.lend(to, &mut total)) {
                 self.sent(earlier).await;
