@@ -32,7 +32,7 @@ pub enum ErrorKind {
     Encode,
     /// The time ran out.
     Timeout,
-    /// The request was cancelled.
+    /// The request was cancelled, or the message that it had matched was withdrawn.
     Cancelled,
     /// The other rank has closed its group, or every other rank is gone.
     PeerLeft,

@@ -16,10 +16,13 @@ use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
 
 /// Some ranks, numbered from zero, whose messages never match another group's.
 ///
-/// Clones are handles to the same group, and any thread may use one. When the process's last handle
-/// and last [`Request`](crate::Request) are dropped, the rank finishes its sends and says goodbye in
-/// the background. An exit with status 0 waits for that. Any other status, or a panic that drops the
-/// last handle, is a failure to the other ranks. [`close`](Self::close) first to `exec` or `_exit`.
+/// Clones are handles to the same group, and any thread may use one. Dropping the last of them discards
+/// the group's waiting messages.
+///
+/// When the process's last handle and last [`Request`](crate::Request) are dropped, the rank finishes
+/// its sends and says goodbye in the background. An exit with status 0 waits for that. Any other status,
+/// or a panic that drops the last handle, is a failure to the other ranks. [`close`](Self::close) first
+/// to `exec` or `_exit`.
 ///
 /// A forked child is not the rank. It may drop the groups, requests and windows that it inherits,
 /// which does nothing. Any other use of them fails. It may start a job of its own.

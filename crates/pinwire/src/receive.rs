@@ -112,7 +112,8 @@ impl<'a, K> Receiver<'a, K> {
     /// As [`recv_into`](Self::recv_into), but returns `None` at once unless the whole message is here.
     ///
     /// A miss allocates nothing once the rank is connected, except that finding a large message
-    /// starts to fetch it for a later call. That does not end a synchronous send.
+    /// starts to fetch it for a later call. That does not end a synchronous send. If the budget has
+    /// no room for it, the error is [`Limit`](crate::ErrorKind::Limit).
     #[inline]
     pub fn try_recv_into<T: Plain>(self, buffer: &mut [T]) -> Result<Option<Status>>
     where

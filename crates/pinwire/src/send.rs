@@ -138,7 +138,8 @@ impl<'a, K> Sender<'a, K> {
         }
     }
 
-    /// Hands the buffer itself over. On one host nothing is copied; elsewhere this is a send.
+    /// Hands the buffer itself over. On one host nothing is copied, up to the
+    /// [lend limit](crate::Builder::lend_limit). Elsewhere, or if it is synchronous, this is a send.
     pub fn give<T: Plain>(self, buf: Buf<T>) -> Result<()>
     where
         K: Carries<T>,

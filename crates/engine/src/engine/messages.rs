@@ -170,13 +170,18 @@ impl<T: Transport> Engine<T> {
             self.pump();
             return Ok(Some(arrived));
         }
-        if !self.parts.inbound.has_whole_message_for(filter) {
+        if !self.has_whole_message_for(filter) {
             self.poll();
         }
         let result =
             self.parts.inbound.try_receive(&mut self.parts.shared, (filter, element, into));
         self.pump();
         result
+    }
+
+    /// Whether [`Engine::try_receive`] would find a message with no poll.
+    pub fn has_whole_message_for(&mut self, filter: &Filter) -> bool {
+        self.parts.inbound.has_whole_message_for(filter)
     }
 
     /// For a receive that waits for its message's bytes, a count that grows while any come from the

@@ -19,7 +19,8 @@ pub struct SendMode {
     pub synchronous: bool,
     /// The payload itself goes to the receiver, where the transport can do that.
     pub gift: bool,
-    /// The payload is never exposed, so that cancelling needs no answer from the receiver.
+    /// The payload is never exposed, so that cancelling needs no answer from a receiver that has not
+    /// asked for it.
     pub withdrawable: bool,
 }
 

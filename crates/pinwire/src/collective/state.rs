@@ -57,7 +57,7 @@ impl CollectiveState {
         Self {
             context,
             all,
-            tuning: Tuning::DEFAULT,
+            tuning: if by_host.is_one_host() { Tuning::ON_ONE_HOST } else { Tuning::DEFAULT },
             revocation: OnceLock::new(),
             is_direct: by_host.suits_direct_round(),
             in_rank_order,

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
+use pinwire_engine::{Address, Engine, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo, copy_bytes};
 use pinwire_runtime::Step;
 
@@ -141,9 +141,18 @@ impl<C: Comm> Call<'_, C> {
     #[inline(never)]
     fn collect_soon(&mut self, from: usize, into: &mut [u8]) -> Option<usize> {
         let filter = &self.state.filter(from, self.number);
-        self.comm.spin(|engine| match engine.try_receive(filter, BYTES, into) {
+        let mut step = |engine: &mut Engine<_>| match engine.try_receive(filter, BYTES, into) {
             Ok(None) => Step::Pending(false),
             result => Step::Ready(result.ok().flatten().map(|arrived| arrived.envelope.len)),
+        };
+        // A task does not poll, since that could run other tasks inside this one.
+        self.comm.spin(&mut step).or_else(|| {
+            self.comm.with(|engine| {
+                match engine.has_whole_message_for(filter).then(|| step(engine))? {
+                    Step::Ready(len) => Some(len),
+                    Step::Pending(_) => None,
+                }
+            })
         })?
     }
 

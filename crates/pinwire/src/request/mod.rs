@@ -89,11 +89,11 @@ impl<T> Request<T> {
 
     /// Cancels a receive that has not matched, a send whose data has not begun to leave, or a
     /// synchronous one that no receive has. Returns `false` if it is too late, as it always is for a
-    /// window, and the operation goes on.
+    /// window or a collective, and the operation goes on.
     ///
-    /// After `true`, [`wait`](Self::wait) fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) and the buffer. To
-    /// cancel the send of a large [`Buf`](crate::Buf) takes an answer from the receiver's process,
-    /// though not from its program.
+    /// After `true`, [`wait`](Self::wait) fails with [`Cancelled`](crate::ErrorKind::Cancelled) and the
+    /// buffer. To cancel the send of a large [`Buf`](crate::Buf), or a synchronous one that a receive
+    /// has asked for, takes an answer from the receiver's process, though not from its program.
     pub fn cancel(&mut self) -> bool {
         self.pending().is_some_and(PendingOp::cancel)
     }

@@ -157,7 +157,8 @@ impl Builder {
         self.set("gid_index", index.to_string())
     }
 
-    /// How many bytes of messages may wait here for a receive. The default is 256 MiB.
+    /// How many bytes of messages may wait here for a receive, past which senders wait. The default
+    /// is 256 MiB.
     pub fn budget(self, bytes: usize) -> Self {
         self.set("budget", bytes.to_string())
     }
@@ -177,7 +178,7 @@ impl Builder {
         self.set("lend_limit", bytes.to_string())
     }
 
-    /// Whether a waiting caller keeps its core however long it waits: `PINWIRE_WAIT=spin`.
+    /// Whether a waiting caller or future keeps its core however long it waits: `PINWIRE_WAIT=spin`.
     pub fn wait_spins(self, spins: bool) -> Self {
         self.set("wait", if spins { "spin" } else { "auto" })
     }

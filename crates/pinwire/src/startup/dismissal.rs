@@ -1,7 +1,7 @@
 //! When the engine stops keeping a group's messages, and lets its newcomer go.
 //!
-//! Closing a group tells peers that this rank has left it. A drop that may be the start of a failure
-//! must not say so yet, so there the group closes only if the rank is still running a moment later.
+//! Closing a group refuses its peers' waiting sends, and says goodbye to a newcomer. A drop that may be
+//! the start of a failure must do neither yet, so there the group closes only if the rank is still running a moment later.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};

@@ -2,6 +2,8 @@
 
 use pinwire_engine::transport::Urgency;
 
+use pinwire_engine::transport::Frames;
+
 use super::Network;
 use super::cluster::{A, B, Cluster, pattern};
 

@@ -43,7 +43,7 @@ impl<C: Comm> Call<'_, C> {
 
     pub(super) async fn all_gather(&mut self, parts: &Parts, own: &Source, whole: &mut Span) {
         let layout = self.state.layout(true);
-        let is_long = parts.total() / self.size() > self.state.tuning.dealt;
+        let is_long = parts.total() / self.size() > self.state.tuning.forwarded;
         if !(self.state.is_direct || layout.is_one_host() && is_long) || layout.has_two_levels() {
             return self.all_gather_by_hosts(parts, own, whole).await;
         }

@@ -58,6 +58,9 @@ impl Tuning {
         block: 512 << 10,
     };
 
+    /// Here a message costs little beside a step, in which every rank waits for another.
+    pub(super) const ON_ONE_HOST: Self = Self { pooled: 8 << 10, many: 32, ..Self::DEFAULT };
+
     pub(super) fn longest_round(&self) -> usize {
         EVIDENCE.max(self.dealt.max(self.pooled).max(2 * self.reduced) + DIGEST)
     }
