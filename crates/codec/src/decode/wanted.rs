@@ -163,6 +163,9 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.refuse_repeats::<V::Value>()?;
         let tag = self.bare_tag()?;
+        if tag == tag::STRUCT {
+            self.check_flattened(&visitor)?;
+        }
         self.visit(tag, visitor)
     }
 
@@ -253,6 +256,22 @@ impl<'de> Decoder<'de> {
             self.pass_name()?;
         }
         Ok(())
+    }
+
+    /// A struct with a flattened field reads itself as a map, and drops what it does not know with no
+    /// sign. So it may read only a struct of its own name.
+    fn check_flattened(&mut self, reader: &dyn Expected) -> Result<()> {
+        let sent = { self.input }.name()?;
+        if sent == own_name(self.target).as_bytes() {
+            return Ok(());
+        }
+        match reader.to_string().strip_prefix("struct ") {
+            Some(wanted) if sent != wanted.as_bytes() => {
+                self.is_read = false;
+                Err(Error::wrong_name(sent, wanted))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Reads a struct's name. With no fields to compare, another name is an error.

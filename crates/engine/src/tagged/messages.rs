@@ -59,6 +59,9 @@ pub(crate) struct Message {
     pub(super) holder: Holder,
     /// Present while its sender may still say or be told something about it.
     pub(super) stream: Option<StreamId>,
+    /// A receive has dropped it after its copy had begun. The next copy is made at once, since receives
+    /// that are made anew in a loop might otherwise never last long enough.
+    pub(super) was_put_back: bool,
     stage: Stage,
     /// Where the bytes go. It may be longer than they are.
     span: Span,
@@ -251,7 +254,9 @@ impl Messages {
 
     fn add(&mut self, arrived: Arrived, (span, home): (Span, Home), charge: Charge) -> MessageId {
         let (holder, stream, stage) = (Holder::Claim, None, Stage::Coming);
-        let message = Message { arrived, holder, stream, stage, span, home, filled: 0, charge };
+        let (was_put_back, filled) = (home == Home::Inherited, 0);
+        let message =
+            Message { arrived, holder, stream, was_put_back, stage, span, home, filled, charge };
         MessageId(self.messages.insert(message))
     }
 

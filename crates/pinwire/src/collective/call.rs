@@ -151,8 +151,7 @@ impl<'a, C: Comm> Call<'a, C> {
         has_ended
     }
 
-    /// Lets a task that has just started return to its caller, who may well wait for it at once and so
-    /// spare it a request. Says whether it did.
+    /// Lets a task return to its caller until the engine is next polled. Says whether it did.
     pub(super) async fn pause(&mut self) -> bool {
         let mut is_deferred = false;
         poll_fn(|cx| {

@@ -104,6 +104,7 @@ impl<C: Comm> Call<'_, C> {
     /// Follows a [`Call::hear`] that said no. Says whether the round has passed.
     pub(super) async fn hear_out(&mut self, round: &mut Round) -> bool {
         let (me, size) = (self.rank(), self.size());
+        // A task's caller may well wait for it at once, and so spare it a request.
         if round.next < size && self.pause().await && self.hear(round) {
             return true;
         }

@@ -3,7 +3,9 @@
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem;
 
-use pinwire_engine::{Address, Engine, Fault, Op, ReceiveId, Received, SendId, SendMode, Target};
+use pinwire_engine::{
+    Address, Config, Engine, Fault, Op, ReceiveId, Received, SendId, SendMode, Target,
+};
 use pinwire_memory::{Payload, Plain, Pool, Span, TypeInfo, copy_bytes};
 use pinwire_runtime::Step;
 
@@ -176,6 +178,17 @@ impl<C: Comm> Call<'_, C> {
             if self.has_failed() {
                 return false;
             }
+        }
+    }
+
+    /// A task pauses within a long copy, so that it holds up no other on the thread that polls it.
+    pub(super) async fn copy(&mut self, to: &mut [u8], from: &[u8]) {
+        for start in (0..from.len()).step_by(Config::TURN) {
+            if start > 0 {
+                self.pause().await;
+            }
+            let turn = start..from.len().min(start + Config::TURN);
+            copy_bytes(&mut to[turn.clone()], &from[turn]);
         }
     }
 

@@ -16,7 +16,7 @@ const MOVES_PER_CALL: usize = 64;
 /// Waits until one of the requests has ended, removes it, and returns its former index and its
 /// result. The others keep their order. Returns `None` if there are no requests.
 ///
-/// Of several that have ended it takes the first. In a list of more than 64 it mostly takes the last,
+/// Of several that have ended it takes the first. In a list of more than 64 it mostly takes a late one,
 /// so that emptying the list takes linear time, but often enough the first that none is starved.
 pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)> {
     let takes_first = may_move_all(requests.len());
@@ -53,14 +53,22 @@ fn find_ended<T>(requests: &mut [Request<T>], takes_first: bool) -> Option<usize
         take_in_arrivals(requests);
     }
     let mut polled = None;
-    let has_ended = |request: &mut Request<T>| {
+    let count = requests.len();
+    let mut has_ended = |&index: &usize| {
+        let request = &mut requests[index];
         let endpoint = request.group().map(|group| Arc::as_ptr(group.endpoint()));
         request.has_ended(std::mem::replace(&mut polled, endpoint) != endpoint)
     };
-    match takes_first {
-        true => requests.iter_mut().position(has_ended),
-        false => requests.iter_mut().rposition(has_ended),
+    if takes_first {
+        return (0..count).find(has_ended);
     }
+    // Requests tend to end in runs, so those behind the one that was taken last are looked at last.
+    thread_local!(static TAKEN: Cell<usize> = const { Cell::new(0) });
+    let (last, split) = (count - 1, (TAKEN.get() + 1).min(count - 1));
+    let index =
+        (last..count).chain((0..split).rev()).chain((split..last).rev()).find(&mut has_ended)?;
+    TAKEN.set(index);
+    Some(index)
 }
 
 /// Polls for about as long as a search of the list would take, or while that brings messages, since

@@ -19,8 +19,6 @@ use crate::collective::Tasks;
 /// How long the goodbye of a drop waits for a verdict. It covers the rest of `main`'s destructors
 /// and the printing of its error.
 pub(super) const HOLD: Duration = Duration::from_millis(250);
-/// How long a rank that fails waits for the sends that had succeeded to leave.
-const FLUSH: Duration = Duration::from_secs(1);
 /// How long a link that was made during the close has for its goodbye.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
@@ -148,7 +146,10 @@ impl Ending {
         // This comes first, so that no link is attached later and told goodbye.
         drop(switchboard);
         self.driver.with(Engine::fail);
-        self.driver.close(self.timeout.min(FLUSH)).ok();
+        // Any other fault concerns a peer that has gone, or a send that was given up.
+        if let Err(fault @ Fault::Lingering(..)) = self.driver.close(self.timeout) {
+            pinwire_runtime::warn(self.explain(fault));
+        }
     }
 
     /// When this rank failed, which tells a first failure from those that it causes.

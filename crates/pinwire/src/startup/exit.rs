@@ -32,7 +32,8 @@ pub(super) fn finish_earlier_jobs() {
 }
 
 fn end_all(status: i32) {
-    let has_failed = status != 0 || thread::panicking();
+    // The parent sees only the last byte.
+    let has_failed = status & 0xff != 0 || thread::panicking();
     for ending in ranks() {
         if has_failed { ending.fail() } else { ending.leave_or_warn() }
     }

@@ -116,6 +116,28 @@ fn a_receive_that_loses_a_select_loses_no_message(job: Job) {
 }
 
 #[apply(on_every_transport!)]
+fn a_long_message_reaches_receives_that_are_each_dropped_after_one_poll(job: Job) {
+    const LEN: usize = 6 << 20;
+    job.pair(
+        |world| {
+            world.to(1).send(&pattern(0, LEN)).unwrap();
+            meet(world);
+        },
+        |world| {
+            let mut attempt = || {
+                let mut receive = world.from(0).start_recv_into(vec![0u8; LEN]);
+                match Pin::new(&mut receive).poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(result) => Some(result.unwrap().0),
+                    Poll::Pending => None,
+                }
+            };
+            assert_pattern(&until(&mut attempt), 0, LEN);
+            meet(world);
+        },
+    );
+}
+
+#[apply(on_every_transport!)]
 fn a_future_times_out_with_no_timer_in_its_runtime(job: Job) {
     job.together(2, |world| {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -85,6 +85,7 @@ fn a_type_of_another_name_is_read_only_if_nothing_is_lost() {
     refused::<Short>(&BTreeMap::from([("id", 1), ("size", 2)]), "in `size`");
     let patch = Patch { colour: None, size: Some(2) };
     refused::<Short>(&Extended { id: 1, patch }, "would be dropped");
+    refused::<Extended>(&order, "`Order`, expected `Extended`");
     refused::<Short>(&(1,), "");
     refused::<Short>(&BTreeMap::from([(0, 1)]), "");
 
@@ -128,4 +129,6 @@ fn a_version_with_flattened_fields_is_still_the_same_type() {
     }
     let patch = Patch { colour: None, size: Some(2) };
     becomes(&Some(Box::new(Config { id: 1, patch })), &old::Config { id: 1, gone: None });
+    let patch = Patch { colour: None, size: None };
+    becomes(&old::Config { id: 1, gone: None }, &Config { id: 1, patch });
 }

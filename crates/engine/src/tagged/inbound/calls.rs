@@ -113,6 +113,7 @@ impl Inbound {
     pub(crate) fn unmatch(&mut self, shared: &mut Shared, id: ReceiveId, keeps_span: bool) -> bool {
         let Some(matched) = self.receives.get(id).message() else { return false };
         let message = self.mailbox.messages.get_mut(matched);
+        message.was_put_back |= matches!(message.stage(), messages::Stage::Whole);
         if keeps_span && message.home() == Home::Receive {
             let is_away = matches!(message.stage(), messages::Stage::Reading);
             let Some(Ok(span)) = (!is_away).then(|| Span::on_heap(message.len(), 1)) else {

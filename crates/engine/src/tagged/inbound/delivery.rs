@@ -151,9 +151,10 @@ impl Inbound {
     fn advance(&mut self, shared: &mut Shared, id: MessageId, receive: ReceiveId) {
         let message = self.mailbox.messages.get(id);
         let is_elsewhere = message.home() != Home::Receive;
+        let takes_turns = message.bytes().len() > self.turn && !message.was_put_back;
         match message.stage() {
             Stage::Reading => return,
-            Stage::Coming | Stage::Whole if is_elsewhere && message.bytes().len() > self.turn => {
+            Stage::Coming | Stage::Whole if is_elsewhere && takes_turns => {
                 let is_copying = self.copies.iter().any(|copy| copy.0 == receive);
                 if matches!(message.stage(), Stage::Whole) && !is_copying {
                     self.copies.push_back((receive, id, 0));

@@ -1,6 +1,6 @@
 //! All-gather, of equal parts and of any.
 
-use pinwire_memory::{Span, copy_bytes};
+use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::deal::{Deal, Form};
@@ -74,12 +74,12 @@ impl<C: Comm> Call<'_, C> {
     async fn all_gather_in(&mut self, team: &Team, parts: &Parts, own: &[u8], whole: &mut Span) {
         // Up to three ranks, a ring has no more steps than Bruck's algorithm.
         if team.size() <= 3 || whole.len() / team.size() >= self.state.tuning.ring_part {
-            copy_bytes(&mut whole[parts.range(team.me)], own);
+            self.copy(&mut whole[parts.range(team.me)], own).await;
             let mut pieces = parts.cut(whole);
             self.all_gather_by_ring(team, &mut pieces).await;
             *whole = self.rejoin(pieces);
         } else {
-            copy_bytes(&mut whole[..own.len()], own);
+            self.copy(&mut whole[..own.len()], own).await;
             self.all_gather_by_bruck(team, parts, whole).await;
             whole.rotate_right(parts.start(team.me));
         }

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use pinwire_memory::{Span, copy_bytes};
+use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::layout::{Layout, Team, powers_below};
@@ -95,7 +95,7 @@ impl<C: Comm> Call<'_, C> {
             let leaving: Vec<_> =
                 distances.map(|distance| send(self, team.after(distance))).collect();
             if first == 1 {
-                copy_bytes(&mut incoming[team.me][..own.len()], own);
+                self.copy(&mut incoming[team.me][..own.len()], own).await;
             }
             for (from, receiving) in arriving {
                 incoming[from] = self.received(receiving).await;

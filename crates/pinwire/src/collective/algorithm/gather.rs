@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use pinwire_memory::{Span, copy_bytes};
+use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::layout::{Team, powers_below};
@@ -92,7 +92,7 @@ impl<C: Comm> Call<'_, C> {
                 arriving.push((index, self.receive(rank, mem::take(&mut pieces[index]))));
             }
         }
-        copy_bytes(&mut pieces[branch.place_of(me)], own);
+        self.copy(&mut pieces[branch.place_of(me)], own).await;
         for (index, receiving) in arriving {
             pieces[index] = self.received(receiving).await;
         }
@@ -146,7 +146,7 @@ impl<C: Comm> Call<'_, C> {
             }
         }
         if !self.has_failed() {
-            copy_bytes(own, &whole[branch.parts.range(branch.place_of(self.rank()))]);
+            self.copy(own, &whole[branch.parts.range(branch.place_of(self.rank()))]).await;
         }
         for sending in leaving {
             self.sent(sending).await;

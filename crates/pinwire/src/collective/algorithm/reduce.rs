@@ -1,6 +1,6 @@
 //! Reductions whose result goes to one rank, or in parts to each.
 
-use pinwire_memory::{Span, copy_bytes};
+use pinwire_memory::Span;
 
 use super::all_gather::COUNT;
 use super::fold::Side;
@@ -147,7 +147,7 @@ impl<C: Comm> Call<'_, C> {
         part: &mut [u8],
         fold: &mut Fold<'_>,
     ) {
-        copy_bytes(part, &whole[parts.range(team.me)]);
+        self.copy(part, &whole[parts.range(team.me)]).await;
         let mut later: Option<Span> = None;
         for distance in 1..team.size() {
             let (to, from) = (team.ranks[team.after(distance)], team.ranks[team.before(distance)]);

@@ -295,23 +295,24 @@ fn fail_towards_a_stopped_rank(job: &Job, wait: &str) -> [usize; 2] {
         while world.to(0).try_send(&message).unwrap() {
             count += 1;
         }
-        eprint!("{count}");
+        eprintln!("{count}");
         let script = format!("{wait}; kill -CONT {}", pids[0]);
         mem::forget(Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn());
         catch(|| panic_holding(world));
     });
     let ranks = job.launch((0..2).map(|_| job.rerun(THIS_PROGRAM)));
-    [1, 0].map(|rank| succeeded(&ranks[rank]).parse().unwrap())
+    [1, 0].map(|rank| succeeded(&ranks[rank]).lines().next().unwrap().parse().unwrap())
 }
 
 #[apply(on_every_transport!)]
 fn a_panic_loses_no_send_that_had_succeeded(job: Job) {
-    let [sent, received] = fail_towards_a_stopped_rank(&job, "sleep 0.1");
+    let [sent, received] = fail_towards_a_stopped_rank(&job, "sleep 2");
     assert!(sent > 0 && received == sent, "{received} of {sent} arrived");
 }
 
 #[apply(on_every_transport!)]
-fn a_stopped_receiver_does_not_hold_up_a_rank_that_fails(job: Job) {
+fn a_stopped_receiver_holds_a_rank_that_fails_only_for_the_close_timeout(job: Job) {
+    let job = job.with(|settings| settings.close_timeout(BRIEF));
     let started = Instant::now();
     // Its input ends when the rank has exited.
     fail_towards_a_stopped_rank(&job, "cat");
