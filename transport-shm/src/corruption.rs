@@ -171,6 +171,16 @@ fn a_packed_line_that_overruns_or_is_cut_short_fails_the_link() {
 }
 
 #[test]
+fn a_burst_of_short_frames_shares_lines_and_each_can_be_read_at_once() {
+    let (mut victim, mut outcome) = (Victim::new(), Outcome::default());
+    assert!((0..41).all(|_| victim.shm.send(PEER, &[1, 2, 3, 4], &[7; 8], Urgency::Now)));
+    let is_used = |line: &u64| victim.ring.word(ring::offset(*line)).load(Relaxed) != 0;
+    assert_eq!((0..41).filter(is_used).count(), 10);
+    victim.shm.poll(&mut outcome);
+    assert_eq!(outcome.frames, 41);
+}
+
+#[test]
 fn a_reader_that_claims_to_be_ahead_makes_no_room_and_fails_the_link() {
     let mut victim = Victim::new();
     victim.ring.word(0).store(1 << 40, Relaxed);

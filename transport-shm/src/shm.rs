@@ -161,7 +161,7 @@ impl Frames for Shm {
         if chunks.is_exhausted() {
             self.roster.all().for_each(|channel| channel.reclaim(chunks));
         }
-        let Some(channel) = self.roster.open(peer) else { return 0 };
+        let Some(channel) = self.roster.get(peer) else { return 0 };
         let taken = channel.stream(stream, bytes, chunks, self.is_crowded);
         if taken < bytes.len() {
             self.roster.watch(peer);

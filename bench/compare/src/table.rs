@@ -52,6 +52,7 @@ pub(crate) struct Outcome {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verdict {
     Met,
+    /// The medians miss the target, but the two programs' best runs meet it.
     WithinSpread,
     Missed,
 }
@@ -61,10 +62,12 @@ impl Outcome {
         let ours = all.iter().find(|times| times.role == Role::Ours)?;
         let peers = all.iter().filter(|times| times.role == Role::Peer);
         let best = peers.min_by(|a, b| a.median.total_cmp(&b.median))?;
-        let verdict = match target * best.median {
-            allowed if ours.median <= allowed => Verdict::Met,
-            allowed if ours.least <= allowed => Verdict::WithinSpread,
-            _ => Verdict::Missed,
+        let verdict = if ours.median <= target * best.median {
+            Verdict::Met
+        } else if ours.least <= target * best.least {
+            Verdict::WithinSpread
+        } else {
+            Verdict::Missed
         };
         Some(Self { ratio: ours.median / best.median, verdict, best_peer: best.name })
     }
@@ -112,8 +115,8 @@ mod tests {
         let row = Row { target: 0.5, ..HOST_ROWS[0] };
         for (ours, ending) in [
             ([50.0, 40.0, 90.0], "0.50  best peer; target 0.50 met"),
-            ([60.0, 50.0, 90.0], "0.60  best peer; target 0.50 missed, within the spread"),
-            ([60.0, 51.0, 90.0], "0.60  best peer; target 0.50 MISSED"),
+            ([60.0, 45.0, 90.0], "0.60  best peer; target 0.50 missed, within the spread"),
+            ([60.0, 46.0, 90.0], "0.60  best peer; target 0.50 MISSED"),
         ] {
             let all = [
                 Times::of("pinwire", Role::Ours, ours.into()),

@@ -104,9 +104,13 @@ impl Channel {
         if is_new {
             sink.opened(self.inbox.peer, LIMITS);
         }
-        let progressed = is_new | self.notice_room() | self.advance_read(sink);
+        let mut progressed = is_new | self.notice_room() | self.advance_read(sink);
         if self.state == State::Draining && self.input.is_empty() && self.reads.is_empty() {
-            self.end(self.inbox.peers_cause());
+            // The peer may have copied the last offer, which the engine asks about after a poll.
+            match self.outgoing.take().is_some() {
+                true => progressed = true,
+                false => self.end(self.inbox.peers_cause()),
+            }
         }
         self.has_chores = !self.is_open() || self.awaits_room() || !self.reads.is_empty();
         progressed

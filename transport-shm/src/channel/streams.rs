@@ -37,6 +37,9 @@ impl Channel {
         chunks: &mut Chunks,
         is_crowded: bool,
     ) -> usize {
+        if !self.is_open() {
+            return if let Some(Outcome::Copied(len)) = self.offerer.outcome() { len } else { 0 };
+        }
         let mut outgoing =
             self.outgoing.take().unwrap_or_else(|| self.begin(stream, bytes.len(), is_crowded));
         let taken = match self.offerer.outcome() {

@@ -44,6 +44,9 @@ pub trait Frames {
     /// Until all of `bytes` is taken, the next call for this peer is for the rest of them, and the peer
     /// may be reading those where they lie. Frames may be sent in between, and such a frame may fall
     /// behind later bytes of this stream, but of no other.
+    ///
+    /// Bytes that the peer has read so count as taken in a call that follows a poll before the one that
+    /// reports the link's end.
     fn stream(&mut self, peer: PeerId, stream: StreamId, bytes: &[u8]) -> usize;
 
     /// The rest of an unfinished stream is about to move to another address.

@@ -1,6 +1,6 @@
 //! Non-blocking collectives.
 
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -26,6 +26,28 @@ fn many_may_be_outstanding_beside_messages_and_end_in_any_order() {
             }
             sums.sort();
             assert!(sums.into_iter().eq((0..60).map(|index| vec![3 * index; len(index)])));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_thread_that_waits_runs_the_rest_itself() {
+    for len in [1, 100_000] {
+        on(2, move |world| {
+            // The helper rightly steps in if this thread is kept from its wait, so one success will do.
+            let mut has_run_here = false;
+            for _ in 0..5 {
+                thread::sleep(Duration::from_millis(20 * world.rank() as u64));
+                let (caller, (tell, told)) = (thread::current().id(), mpsc::channel());
+                let add = move |a: u32, b| {
+                    tell.send(thread::current().id() == caller).unwrap();
+                    a + b
+                };
+                assert_eq!(world.start_all_reduce_with(vec![1; len], add).wait()?, vec![2; len]);
+                has_run_here |= told.try_iter().min() == Some(true);
+            }
+            assert!(has_run_here);
             Ok(())
         });
     }

@@ -94,6 +94,7 @@ macro_rules! conformance {
                 streams_keep_their_place_among_frames
                 a_frame_gets_through_a_64_mib_stream
                 streams_cross_in_both_directions_at_once
+                a_stream_that_has_landed_is_taken_though_its_receiver_closes_at_once
                 unwanted_stream_bytes_are_dropped
             }
             direct {

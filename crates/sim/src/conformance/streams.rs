@@ -63,6 +63,33 @@ pub fn a_frame_gets_through_a_64_mib_stream(network: &impl Network) {
     assert!(frames.first().is_some_and(|frame| frame.after < LEN), "frames waited for the stream");
 }
 
+/// A transport may change its way of copying as it goes, so each link carries one stream more.
+pub fn a_stream_that_has_landed_is_taken_though_its_receiver_closes_at_once(
+    network: &impl Network,
+) {
+    const LEN: usize = 40 << 10;
+    let bytes = pattern(0, LEN);
+    for count in 1..10 {
+        let (mut cluster, mut rest) = (Cluster::new(network, 2), &bytes[..0]);
+        for id in 1..=count {
+            cluster.drive(&[A, B], "the last stream", |it| it.stream_some(A, B, id - 1, &mut rest));
+            cluster.want(B, A, id, LEN);
+            rest = &bytes;
+            cluster.drive(&[A, B], "the stream", |cluster| {
+                cluster.heard(B, A).streamed == id as usize * LEN || {
+                    cluster.stream_some(A, B, id, &mut rest);
+                    false
+                }
+            });
+        }
+        cluster.at(B).close(A);
+        cluster.at(A).flush();
+        cluster.check(A);
+        cluster.poll(A);
+        assert!(cluster.stream_some(A, B, count, &mut rest), "stream {count} was never taken");
+    }
+}
+
 /// Both have the same id, since each peer numbers its own.
 pub fn streams_cross_in_both_directions_at_once(network: &impl Network) {
     const LEN: usize = (12 << 20) + 1;
