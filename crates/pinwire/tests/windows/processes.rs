@@ -112,7 +112,11 @@ pub(crate) fn a_closed_window_gives_its_memory_back(transport: Transport) {
             (maps.matches("memfd:pinwire").count(), pinned)
         };
         world.connect_all()?;
-        world.all_gather_value(&0)?;
+        // The pool's first region stays, and a device registers it when it first needs it.
+        let window = world.window::<u8>(1 << 16)?;
+        window.start_put(1 - world.rank(), 0, vec![1; 1 << 16]).wait()?;
+        window.close()?;
+        drop(world.alloc::<u8>(1)?);
         let before = holdings();
         for round in 0..10 {
             let window = world.window::<u8>(1 << 16)?;

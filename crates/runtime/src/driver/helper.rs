@@ -12,6 +12,7 @@ use pinwire_engine::transport::Transport;
 use super::shared::{Guard, Nap, Shared};
 use super::sleep::Sleeper;
 
+const DEEP_NAP: Duration = Duration::from_secs(1);
 const LONG_NAP: Duration = Duration::from_millis(100);
 const SHORT_NAP: Duration = Duration::from_millis(2);
 /// While a waker waits, since those who poll for it now may stop at any time.
@@ -73,9 +74,14 @@ impl<T: Transport> Shared<T> {
         let length = match is_needed_soon || self.policy.helper_spins {
             true if state.engine.notices().holds_wakers() => BRIEF_NAP,
             true => SHORT_NAP,
+            false if is_covered && state.engine.polls() == state.polls_seen => DEEP_NAP,
             false => LONG_NAP,
         };
-        state.nap = if length == LONG_NAP { Nap::Long } else { Nap::Short };
+        state.nap = match length {
+            DEEP_NAP => Nap::Deep,
+            LONG_NAP => Nap::Long,
+            _ => Nap::Short,
+        };
         state.polls_seen = state.engine.polls();
         let (began, mut seen) = (Instant::now(), state.polls_seen);
         drop(state);

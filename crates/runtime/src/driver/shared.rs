@@ -27,6 +27,8 @@ pub(super) enum Nap {
     Short,
     /// They have not. The first one that does calls the helper.
     Long,
+    /// A caller has been asleep on the descriptors since the last look. It calls the helper on waking.
+    Deep,
 }
 
 pub(super) struct State<T> {
@@ -169,6 +171,10 @@ impl<T: Transport> Shared<T> {
             self.bed.sleep(limit);
             state = self.lock();
             self.bed.get_up(&mut state.sleepers);
+            if state.nap == Nap::Deep {
+                state.nap = Nap::None;
+                self.call_helper();
+            }
         } else if self.state.is_contended() {
             self.unlock(state);
             state = self.lock_last();

@@ -49,7 +49,8 @@ impl Comm for Simulated<'_> {
         if let Step::Ready(result) = self.with(step) { Some(result) } else { None }
     }
 
-    fn defer(&mut self, _: &Context<'_>) -> bool {
+    fn defer(&mut self, cx: &Context<'_>) -> bool {
+        self.with(|engine| engine.notices().defer(cx.waker().clone()));
         true
     }
 
@@ -214,7 +215,9 @@ impl<'a, R: 'a> Run<'a, R> {
         let engine = &self.cluster.ranks[rank].engine;
         self.cluster.drive(rank);
         self.resume(rank);
-        while engine.borrow_mut().poll() {
+        let is_woken = || !std::mem::take(engine.borrow_mut().notices().woken()).is_empty();
+        let poll = || engine.borrow_mut().poll();
+        while poll() | is_woken() {
             self.resume(rank);
         }
     }
