@@ -44,6 +44,8 @@ fn a_flood_of_tiny_sends_leaves_an_idle_receiver_near_its_budget(job: Job) {
 
 /// Runs `round` until the tables have grown, and then again, when nothing more may stay.
 fn assert_flat(world: &Group, rounds: usize, mut round: impl FnMut()) {
+    // A collective would make the pool whenever it first has to wait.
+    drop(world.alloc::<u8>(1));
     let mut heap_after = |rounds| {
         (0..rounds).for_each(|_| round());
         meet(world);

@@ -112,12 +112,12 @@ pub(crate) fn a_closed_window_gives_its_memory_back(transport: Transport) {
             (maps.matches("memfd:pinwire").count(), pinned)
         };
         world.connect_all()?;
-        // The pool's first region stays, and a device registers it when it first needs it.
-        let window = world.window::<u8>(1 << 16)?;
-        window.start_put(1 - world.rank(), 0, vec![1; 1 << 16]).wait()?;
-        window.close()?;
+        world.all_gather_value(&0)?;
+        // The pool's first region stays, and a collective would make it whenever it first has to wait.
         drop(world.alloc::<u8>(1)?);
         let before = holdings();
+        // The other rank's first part must not be among them.
+        world.barrier()?;
         for round in 0..10 {
             let window = world.window::<u8>(1 << 16)?;
             assert_ne!(holdings(), before);
