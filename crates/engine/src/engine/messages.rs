@@ -83,7 +83,6 @@ impl<T: Transport> Engine<T> {
         self.short_cuts = self.short_cuts.wrapping_add(1);
         if self.short_cuts.is_multiple_of(POLL_EVERY)
             || shared.bar(Some(filter.context), filter.tag, None).is_some()
-            || filter.source.is_none() && shared.groups.has_news(filter.context)
             || inbound.has_message_for(filter)
         {
             return None;
