@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = pinwire_fuzz::shm_ring(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    pinwire_fuzz::shm_ring(bytes);
+});
