@@ -25,6 +25,9 @@ impl Shown {
         peer: PeerId,
         speaker: &Speaker,
     ) -> bool {
+        if region.descriptor().is_none() {
+            return false;
+        }
         let entry = self.0.entry(region.id());
         let (_, peers) = entry.or_insert_with(|| (region.clone(), BTreeSet::new()));
         peers.contains(&peer) || speaker.show(region, contents) && peers.insert(peer)

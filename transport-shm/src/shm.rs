@@ -275,7 +275,7 @@ impl Bulk for Shm {
         let key = [place.region.id().0, place.offset as u64, payload.len() as u64];
         self.commons
             .shown
-            .show(place.region, Contents::Buffers, peer, channel.speaker())
+            .show(&place.region, Contents::Buffers, peer, channel.speaker())
             .then_some(key)
     }
 

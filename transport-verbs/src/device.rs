@@ -138,6 +138,8 @@ pub struct Capabilities {
     pub read_depth: u8,
     /// Whether it can add and swap, atomically at least with its own other atomics.
     pub has_atomics: bool,
+    /// Whether private pages that are registered stay the parent's when it forks.
+    pub survives_fork: bool,
 }
 
 /// A process's pinned memory, in bytes.

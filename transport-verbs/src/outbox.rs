@@ -7,8 +7,9 @@ use pinwire_engine::transport::{Header, ReadId};
 use pinwire_memory::Span;
 
 use crate::arena::Slots;
-use crate::device::{QueuePair, Segment, Work};
+use crate::device::{Device, QueuePair, Segment, Work};
 use crate::quarantine;
+use crate::regions::Regions;
 use crate::wire::{self, HEADER, Kind, PAYLOAD, Posted};
 
 /// Send slots kept for the notes that end a link: one to close it, and one to drain it.
@@ -269,11 +270,11 @@ impl Outbox {
     }
 
     /// Leaks every chunk and buffer that a request holds.
-    pub(crate) fn quarantine(&mut self) {
+    pub(crate) fn quarantine(&mut self, regions: &mut Regions<impl Device>) {
         self.chunks.clear();
         let begun = self.waiting.front_mut().filter(|_| self.asked > 0);
         for read in self.reading.iter_mut().map(|(_, read)| read).chain(begun) {
-            quarantine::span(&mut read.into);
+            quarantine::destination(&mut read.into, regions);
         }
     }
 

@@ -1,9 +1,10 @@
-//! Pool regions, registered on first need.
+//! The regions that buffers lie in, registered on first need.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Once};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 
-use pinwire_memory::{Region, RegionId};
+use pinwire_memory::{Holder, Region, RegionId};
 use rustc_hash::FxHashMap;
 
 use crate::device::{Access, Device, Keys};
@@ -12,6 +13,8 @@ use crate::registration::Registration;
 
 pub(crate) struct Regions<D: Device> {
     known: FxHashMap<RegionId, Known<D>>,
+    /// What [`Region::retirements`] last said.
+    retirements: u64,
     pub(crate) registrations: u64,
     pub(crate) deregistrations: u64,
     pub(crate) refusals: u64,
@@ -19,41 +22,89 @@ pub(crate) struct Regions<D: Device> {
 
 struct Known<D: Device> {
     /// Absent after a refusal, which is remembered so that each message does not ask again.
-    registration: Option<(Registration<D>, Keys)>,
-    region: Arc<Region>,
+    keys: Option<Keys>,
+    held: Arc<Held<D>>,
+    /// Absent for the program's own allocation, which must be free to go back to the program.
+    pooled: Option<Arc<Region>>,
+}
+
+/// A registration, which the program's own allocation ends from any thread when it is retired.
+struct Held<D: Device> {
+    registration: Mutex<Option<Registration<D>>>,
+    /// Relaxed: [`Region::retirements`] orders it.
+    is_let_go: AtomicBool,
+}
+
+impl<D: Device> Held<D> {
+    /// Says whether the device has let go.
+    fn end(&self) -> bool {
+        let mut registration = self.registration.lock().unwrap_or_else(PoisonError::into_inner);
+        registration.take().is_some_and(Registration::end)
+    }
+}
+
+impl<D: Device> Holder for Held<D> {
+    fn let_go(&self) {
+        self.end();
+        self.is_let_go.store(true, Ordering::Relaxed);
+    }
+}
+
+impl<D: Device> Known<D> {
+    fn is_retired(&self) -> bool {
+        let is_let_go = || self.held.is_let_go.load(Ordering::Relaxed);
+        self.pooled.as_ref().map_or_else(is_let_go, |region| region.is_retired())
+    }
 }
 
 impl<D: Device> Regions<D> {
     pub(crate) fn new() -> Self {
-        Self { known: FxHashMap::default(), registrations: 0, deregistrations: 0, refusals: 0 }
+        let (known, retirements, registrations, deregistrations, refusals) = Default::default();
+        Self { known, retirements, registrations, deregistrations, refusals }
     }
 
     /// The keys of `region`, unless it cannot be registered.
     pub(crate) fn keys(&mut self, device: &D, region: &Arc<Region>) -> Option<Keys> {
-        if !self.known.contains_key(&region.id()) {
-            // What has been given up may be all that stands in the way.
-            self.release_retired();
-            let registration = register(device, region, Access::RemoteRead)
-                .inspect_err(|why| warn("large buffers will be copied", region, why))
-                .ok();
-            self.registrations += u64::from(registration.is_some());
-            self.refusals += u64::from(registration.is_none());
-            self.known.insert(region.id(), Known { registration, region: region.clone() });
+        if let Some(known) = self.known.get(&region.id()) {
+            return known.keys;
         }
-        self.known.get(&region.id())?.registration.as_ref().map(|&(_, keys)| keys)
+        // What has been given up may be all that stands in the way.
+        self.release_retired();
+        let (registration, keys) = register(device, region, Access::RemoteRead)
+            .inspect_err(|why| warn("large buffers will be copied", region, why))
+            .ok()
+            .unzip();
+        self.registrations += u64::from(keys.is_some());
+        self.refusals += u64::from(keys.is_none());
+        let held = Arc::new(Held { registration: registration.into(), is_let_go: false.into() });
+        region.add_holder(Arc::<Held<D>>::downgrade(&held));
+        let pooled = (!region.is_adopted()).then(|| region.clone());
+        self.known.insert(region.id(), Known { keys, held, pooled });
+        keys
     }
 
-    /// A retired region has no block out, so no read can be using it.
+    /// Deregisters a region that is in use, which fails every request that names it. Says whether the
+    /// device can no longer reach it.
+    pub(crate) fn revoke(&mut self, region: RegionId) -> bool {
+        self.known
+            .get_mut(&region)
+            .is_none_or(|known| known.keys.take().is_none() || known.held.end())
+    }
+
+    /// A retired region has no buffer left, so no read can be using it.
     pub(crate) fn release_retired(&mut self) {
-        let before = self.deregistrations;
+        let (before, retirements) = (self.deregistrations, Region::retirements());
+        if std::mem::replace(&mut self.retirements, retirements) == retirements {
+            return;
+        }
         self.known.retain(|_, known| {
-            let is_retired = known.region.is_retired();
-            self.deregistrations += u64::from(is_retired && known.registration.is_some());
+            let is_retired = known.is_retired();
+            self.deregistrations += u64::from(is_retired && known.keys.is_some());
             !is_retired
         });
         if self.deregistrations > before {
             // There is room again, so whatever was refused deserves another try.
-            self.known.retain(|_, known| known.registration.is_some());
+            self.known.retain(|_, known| known.keys.is_some());
         }
     }
 }
@@ -63,6 +114,13 @@ pub(crate) fn register<D: Device>(
     region: &Arc<Region>,
     access: Access,
 ) -> Result<(Registration<D>, Keys), String> {
+    if region.is_adopted() && !device.capabilities().survives_fork {
+        return Err(
+            "on this kernel a fork could move the program's own pages from under the device; \
+                    use Group::alloc, or Linux 5.13 or later"
+                .into(),
+        );
+    }
     let memory = device.locked_memory();
     // Some devices pin each new link's rings too, so a sixteenth is kept for them.
     if let Some(limit) = memory.limit

@@ -24,6 +24,12 @@ impl<D: Device> Registration<D> {
         let (handle, keys) = device.register(region, access)?;
         Ok((Self { handle, region: pinned }, keys))
     }
+
+    /// As a drop, but says whether the device has let go.
+    pub(crate) fn end(mut self) -> bool {
+        // SAFETY: only the drop follows.
+        unsafe { self.handle.destroy() }
+    }
 }
 
 impl<D: Device> Drop for Registration<D> {

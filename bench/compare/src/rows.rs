@@ -51,6 +51,7 @@ impl Row {
 
 /// The most that the parts for all ranks may come to.
 const LARGEST_WHOLE: usize = 32 * MIB;
+const VARYING_SIZES: &[usize] = &[8, 256, 4 * KIB, 12_000, 100_000, MIB];
 const CACHE_LINE: Option<&str> = Some("cache-line");
 
 const fn shm(name: &'static str, work: &'static str, sizes: &'static [usize], target: f64) -> Row {
@@ -83,6 +84,8 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("shm-1k", "pingpong", &[KIB], 0.8),
     shm("shm-64k", "pingpong", &[64 * KIB], 1.05),
     shm("shm-1m", "pingpong", &[MIB], 1.05),
+    shm("shm-buf-slices", "buf-slices", &[32 * KIB, 100_000, MIB], 1.05),
+    shm("shm-scoped", "scoped", &[8, 4 * KIB, 256 * KIB], 1.05),
     shm("shm-give", "hand-over", &[MIB], 0.5),
     shm("shm-rewritten", "rewritten", &[64 * KIB, MIB], 1.0),
     shm("shm-stream", "stream", &[8], 0.6),
@@ -106,8 +109,14 @@ pub(crate) const HOST_ROWS: &[Row] = &[
     shm("allgather-64k", "allgather", &[64 * KIB], 1.05),
     shm("alltoall-8", "alltoall", &[8], 0.9),
     shm("alltoall-64k", "alltoall", &[64 * KIB], 1.05),
+    shm("alltoallv-shm", "alltoallv", VARYING_SIZES, 1.05),
+    tcp("alltoallv-tcp", "alltoallv", VARYING_SIZES, 1.05),
+    Row { ranks: 8, ..shm("alltoallv-crowded", "alltoallv", &[8, 4 * KIB, 256 * KIB], 1.05) },
     Row { ranks: 32, ..shm("start", "start", &[8], 0.1) },
     shm("jacobi", "jacobi", &[96 * 8], 1.0),
+    shm("cube-shm", "conjugate-gradients", &[16 * 8, 40 * 8, 96 * 8], 1.05),
+    tcp("cube-tcp", "conjugate-gradients", &[16 * 8, 40 * 8], 1.05),
+    Row { ranks: 8, ..shm("cube-crowded", "conjugate-gradients", &[40 * 8], 1.05) },
     Row { ranks: 64, unburdened: Some("among-idle"), ..shm("idle-shm", "among-idle", &[8], 1.2) },
     Row { ranks: 64, unburdened: Some("among-idle"), ..tcp("idle-tcp", "among-idle", &[8], 1.2) },
     own("unmatched", "among-unmatched", "pingpong", 1.2),

@@ -102,3 +102,32 @@ static double measure_collective(const char *name, double seconds) {
     free(input), free(output);
     return time;
 }
+
+/* Parts are of the given size and of half as much, by turns. Unlike pinwire, MPI is told what will come. */
+static int *counts, *starts;
+
+static int varying_count(int from, int to) { return words / (2 - (from + to) % 2); }
+
+static void all_to_all_varying(long rounds) {
+    while (rounds--)
+        MPI_Alltoallv(input, counts, starts, MPI_DOUBLE, output, counts, starts, MPI_DOUBLE, WORLD);
+}
+
+static double measure_varying(double seconds) {
+    require((counts = calloc(2 * ranks + 1, sizeof(int))) != NULL, "out of memory");
+    starts = counts + ranks;
+    for (int to = 0; to < ranks; to++)
+        starts[to + 1] = starts[to] + (counts[to] = varying_count(rank, to));
+    input = write_terms(malloc(8L * ranks * words), EACH);
+    output = write_terms(malloc(8L * ranks * words), EACH);
+    double time = time_round(all_to_all_varying, seconds);
+    for (int from = 0; from < ranks; from++) {
+        long start = 0;
+        for (int to = 0; to < rank; to++)
+            start += varying_count(from, to);
+        for (int i = 0; i < counts[from]; i++)
+            require(output[starts[from] + i] == term(from, start + i), "wrong result");
+    }
+    free(input), free(output), free(counts);
+    return time;
+}

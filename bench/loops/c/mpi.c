@@ -30,6 +30,7 @@ static double time_round(void (*loop)(long rounds), double seconds) {
 }
 
 #include "collectives.h"
+#include "conjugate_gradients.h"
 
 static uint64_t first_word(int of) { return ((uint64_t)of + 1) << 32; }
 
@@ -180,8 +181,10 @@ static const struct {
     {"awaited", pingpong, 1},
     {"small-value", pingpong, 1},
     {"vec-value", pingpong, 1},
+    {"buf-slices", pingpong, 1},
     {"any-source", any_source, 1},
     {"both-ways", both_ways, 1},
+    {"scoped", both_ways, 1},
     {"hand-over", hand_over, 1},
     {"rewritten", hand_over, 1},
     {"stream", stream, 1},
@@ -194,6 +197,10 @@ static const struct {
 };
 
 static double measure(const char *name, double seconds) {
+    if (strcmp(name, "alltoallv") == 0)
+        return measure_varying(seconds);
+    if (strcmp(name, "conjugate-gradients") == 0)
+        return measure_cube(seconds);
     size_t which = 0;
     while (strcmp(name, loops[which].name) != 0)
         if (++which == sizeof loops / sizeof *loops)

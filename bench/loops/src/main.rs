@@ -5,7 +5,9 @@
 #![forbid(unsafe_code)]
 
 mod client_server;
-// A link to the example, which `cargo package` follows.
+// Links to the examples, which `cargo package` follows.
+#[expect(dead_code, reason = "only its solver is timed")]
+mod conjugate_gradients;
 #[expect(dead_code, reason = "only its solver is timed")]
 mod jacobi;
 mod work;

@@ -15,6 +15,7 @@ const STREAM_WINDOW: usize = 64;
 const BACKLOG_WINDOW: usize = 256;
 const BACKLOG_BYTES: usize = 8 << 20;
 const JACOBI_TOLERANCE: f64 = 1e-5;
+const CUBE_TOLERANCE: f64 = 1e-8;
 
 pub(crate) struct Work<'a> {
     world: &'a Group,
@@ -55,6 +56,10 @@ impl<'a> Work<'a> {
             "beside-window" => self.beside_window(),
             "second-thread" => self.second_thread(),
             "jacobi" => self.jacobi(),
+            "conjugate-gradients" => self.conjugate_gradients(),
+            "alltoallv" => self.all_to_all_varying(),
+            "buf-slices" => self.buf_slices(),
+            "scoped" => self.scoped(),
             "hand-over" => self.hand_over(),
             "rewritten" => self.rewritten(),
             "stream" => self.stream(),
@@ -68,18 +73,40 @@ impl<'a> Work<'a> {
 
     /// One message goes round the ring.
     fn pingpong(&self) -> Result<f64> {
-        let Self { world, previous, next, words, .. } = *self;
-        let (outgoing, mut incoming) = (self.written(vec![0; words]), vec![0; words]);
+        self.ring(&self.written(vec![0; self.words]), &mut vec![0; self.words])
+    }
+
+    fn buf_slices(&self) -> Result<f64> {
+        self.ring(&self.written(self.world.alloc(self.words)?), &mut self.world.alloc(self.words)?)
+    }
+
+    #[inline(always)]
+    fn ring(&self, outgoing: &[u64], incoming: &mut [u64]) -> Result<f64> {
+        let Self { world, previous, next, .. } = *self;
         let leads = world.rank() == 0;
         let time = self.time(world.size(), || {
             for sends in [leads, !leads] {
                 if sends {
-                    world.to(next).send(&outgoing)?;
+                    world.to(next).send(outgoing)?;
                 } else {
-                    world.from(previous).recv_into(&mut incoming)?;
+                    world.from(previous).recv_into(incoming)?;
                 }
             }
             Ok(())
+        })?;
+        self.check(incoming).map(|()| time)
+    }
+
+    /// Each rank starts a receive and a send of borrowed slices.
+    fn scoped(&self) -> Result<f64> {
+        let Self { world, previous, next, words, .. } = *self;
+        let (outgoing, mut incoming) = (self.written(vec![0; words]), vec![0; words]);
+        let time = self.time(1, || {
+            Ok(world.scope(|scope| {
+                scope.from(previous).start_recv_into(&mut incoming);
+                scope.to(next).start_send(&outgoing);
+                Ok(())
+            })?)
         })?;
         self.check(&incoming).map(|()| time)
     }
@@ -108,6 +135,16 @@ impl<'a> Work<'a> {
             let solved = crate::jacobi::solve(self.world, side, JACOBI_TOLERANCE)?;
             let centre = solved.map(|(plate, _)| plate[side / 2 * (side + 1)]);
             ensure!(centre.is_none_or(|centre| (0.2..0.3).contains(&centre)), "wrong plate");
+            Ok(())
+        })
+    }
+
+    /// One whole solution, on a cube whose rows have the given size.
+    fn conjugate_gradients(&self) -> Result<f64> {
+        self.time(1, || {
+            let (_, residuals) =
+                crate::conjugate_gradients::solve(self.world, self.words, CUBE_TOLERANCE)?;
+            ensure!(residuals.last().is_some_and(|&it| it <= CUBE_TOLERANCE), "no solution");
             Ok(())
         })
     }

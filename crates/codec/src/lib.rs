@@ -7,13 +7,17 @@
 #![forbid(unsafe_code)]
 
 mod decode;
+mod elements;
 mod encode;
 mod error;
+mod parts;
 mod rust_type;
 mod tag;
 
 pub use decode::decode;
+pub use elements::{Elements, Held, is_encoder};
 pub use encode::encode;
 pub use error::Error;
+pub use parts::{has_parts, table_of_parts};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

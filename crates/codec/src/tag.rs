@@ -47,6 +47,10 @@ pub(crate) const UNIT_VARIANT: u8 = 0x2d;
 pub(crate) const VARIANT: u8 = 0x2e;
 /// A value that was a set or a map, so the decoder need not look for repeats in it.
 pub(crate) const DISTINCT: u8 = 0x2f;
+/// A `SEQ` of two: the kind of some plain elements, and their bytes or the index of their part.
+pub(crate) const ELEMENTS: u8 = 0x30;
+/// Only ever a message's first byte. `parts.rs` has what follows.
+pub(crate) const PARTS: u8 = 0x31;
 /// A length and UTF-8.
 pub(crate) const LONG_TEXT: u8 = 0x7f;
 /// UTF-8, whose length is added to this tag.

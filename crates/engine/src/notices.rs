@@ -1,7 +1,9 @@
 //! The names of operations, and what the engine's owner must do when they end.
 
-use std::task::Waker;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 
+use pinwire_memory::{Payload, View};
 use rustc_hash::FxHashMap;
 
 use crate::tables::Trim;
@@ -153,7 +155,27 @@ impl Notices {
         self.woken.extend(self.wakers.remove(&op));
     }
 
+    /// Drops a payload that nobody wants back. The program's own destructor runs as a waker does.
+    #[inline]
+    pub(crate) fn dispose(&mut self, payload: Payload) {
+        if let Payload::Shared(view) = payload
+            && view.has_owner()
+        {
+            self.woken.push(Arc::new(Disposal { _view: view }).into());
+        }
+    }
+
     pub(crate) fn trim(&mut self) {
         self.wakers.trim();
+    }
+}
+
+struct Disposal {
+    _view: View,
+}
+
+impl Wake for Disposal {
+    fn wake(self: Arc<Self>) {
+        drop(self);
     }
 }

@@ -60,6 +60,13 @@ impl<T: Plain> Buf<T> {
         Frozen::from_view(self.span.into())
     }
 
+    /// The elements as a `Vec`. A buffer that `Group::register` made gives that allocation back, no
+    /// longer pinned. Any other is copied, and so is one that has been split and not rejoined.
+    pub fn into_vec(mut self) -> Vec<T> {
+        self.span.disown();
+        self.span.into_vec()
+    }
+
     fn bytes_for(len: usize) -> io::Result<usize> {
         const { assert!(align_of::<T>() <= Pool::MAX_ALIGN, "a Buf aligns to 4096 at most") };
         len.checked_mul(T::INFO.size).ok_or_else(|| io::ErrorKind::OutOfMemory.into())
@@ -126,9 +133,36 @@ impl<T: Plain> Default for Buf<T> {
 /// Like `Vec`, this panics when no memory is to be had. `Group::alloc_from` returns an error.
 impl<T: Plain> FromIterator<T> for Buf<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self::collect(items).unwrap_or_else(|error| panic!("cannot allocate a Buf: {error}"))
+        Self::collect(items).unwrap_or_else(no_memory)
     }
 }
+
+fn no_memory<T>(error: io::Error) -> T {
+    panic!("cannot allocate a Buf: {error}")
+}
+
+/// The copy is in the pool. Like `Vec`, this panics when no memory is to be had.
+impl<T: Plain> Clone for Buf<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::unzeroed(self.len()).unwrap_or_else(no_memory);
+        copy.copy_from_slice(self);
+        copy
+    }
+}
+
+impl<T: Plain> From<Buf<T>> for Vec<T> {
+    fn from(buf: Buf<T>) -> Self {
+        buf.into_vec()
+    }
+}
+
+impl<T: Plain + PartialEq, Other: AsRef<[T]> + ?Sized> PartialEq<Other> for Buf<T> {
+    fn eq(&self, other: &Other) -> bool {
+        self[..] == *other.as_ref()
+    }
+}
+
+impl<T: Plain + Eq> Eq for Buf<T> {}
 
 impl<T: Plain> Deref for Buf<T> {
     type Target = [T];

@@ -1,60 +1,18 @@
 //! Buffers that many may read and none may write.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, Range, RangeBounds};
-use std::sync::Arc;
+use std::ops::{Deref, RangeBounds};
 use std::{fmt, slice};
 
-use crate::{Buf, Place, Plain, RawBuf, Span, elements_of};
+use crate::{Buf, Plain, RawBuf, Span, View, elements_of};
 
-/// A shared, read-only part of a span.
-#[derive(Clone, Debug)]
-pub struct View {
-    whole: Arc<Span>,
-    range: Range<usize>,
-}
-
-impl View {
-    /// Part of this view. Panics as slicing does.
-    pub fn slice(&self, range: Range<usize>) -> Self {
-        let len = self[range.clone()].len();
-        let start = self.range.start + range.start;
-        Self { whole: self.whole.clone(), range: start..start + len }
-    }
-
-    /// The whole span, if this is the last view of it.
-    pub fn thaw(self) -> Result<Span, Self> {
-        Arc::try_unwrap(self.whole).map_err(|whole| Self { whole, range: self.range })
-    }
-
-    pub(crate) fn place(&self) -> Option<Place<'_>> {
-        self.whole.place().map(|place| Place { offset: place.offset + self.range.start, ..place })
-    }
-
-    pub(crate) fn is_loan(&self) -> bool {
-        self.whole.is_loan()
-    }
-}
-
-impl From<Span> for View {
-    fn from(span: Span) -> Self {
-        Self { range: 0..span.len(), whole: Arc::new(span) }
-    }
-}
-
-impl Deref for View {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.whole[self.range.clone()]
-    }
-}
-
-/// A [`Buf`], or part of one, that can be read while it is sent to many ranks.
+/// Elements that can be read while they are sent to many ranks: those of a [`Buf`], or of any owner.
 ///
-/// Clones and slices share the memory. When only one is left, [`Frozen::thaw`] makes the buffer
+/// Clones and slices share the memory. When only one is left, [`Frozen::thaw`] makes a `Buf`
 /// writable again.
+///
+/// As a field of a serde value, one of 32 KiB or more travels beside the value with no copy into it.
+/// In any other serde format it is a sequence.
 #[derive(Clone)]
 pub struct Frozen<T> {
     view: View,
@@ -62,6 +20,14 @@ pub struct Frozen<T> {
 }
 
 impl<T: Plain> Frozen<T> {
+    /// Shares the elements of `owner`, such as a `Bytes` or a mapped file, where they lie.
+    ///
+    /// `as_ref` is called once. The owner is dropped after the last clone, slice and send, which may
+    /// be on the library's own thread.
+    pub fn from_owner(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
+        Self::from_view(View::of_owner(owner))
+    }
+
     /// Shares some of the elements.
     ///
     /// # Panics
@@ -74,7 +40,7 @@ impl<T: Plain> Frozen<T> {
     }
 
     /// Returns the whole buffer that was frozen, or `self` while a clone, a slice or a send of it
-    /// still exists.
+    /// still exists. One that is [from an owner](Self::from_owner) never thaws.
     pub fn thaw(self) -> Result<Buf<T>, Self> {
         self.view.thaw().map(Buf::from_span).map_err(Self::from_view)
     }
@@ -97,6 +63,32 @@ impl<T: Plain> RawFrozen for Frozen<T> {
         self.view
     }
 }
+
+impl<T: Plain> Default for Frozen<T> {
+    fn default() -> Self {
+        Self::from_view(Span::default().into())
+    }
+}
+
+impl<T: Plain> From<Buf<T>> for Frozen<T> {
+    fn from(buf: Buf<T>) -> Self {
+        buf.freeze()
+    }
+}
+
+impl<T: Plain> From<Vec<T>> for Frozen<T> {
+    fn from(vec: Vec<T>) -> Self {
+        Self::from_view(Span::from(vec).into())
+    }
+}
+
+impl<T: Plain + PartialEq, Other: AsRef<[T]> + ?Sized> PartialEq<Other> for Frozen<T> {
+    fn eq(&self, other: &Other) -> bool {
+        self[..] == *other.as_ref()
+    }
+}
+
+impl<T: Plain + Eq> Eq for Frozen<T> {}
 
 impl<T: Plain> Deref for Frozen<T> {
     type Target = [T];

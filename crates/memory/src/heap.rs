@@ -5,7 +5,7 @@ use std::io;
 use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 
-use crate::plain::{Plain, bytes_of_mut};
+use crate::plain::{Plain, bytes_of_mut, zeroed};
 use crate::span::{Keeper, Span};
 
 /// An allocation of the global allocator, of non-zero size.
@@ -16,6 +16,11 @@ pub(crate) struct Allocation {
     /// A `Vec`'s spare capacity must never be shown.
     pub(crate) initialised: usize,
 }
+
+// SAFETY: it only says what to release, which any thread may do.
+unsafe impl Send for Allocation {}
+// SAFETY: a shared one changes nothing.
+unsafe impl Sync for Allocation {}
 
 impl Drop for Allocation {
     fn drop(&mut self) {
@@ -69,8 +74,7 @@ impl Span {
     #[inline(never)]
     fn copy_to_box<T: Plain>(self) -> Box<[T]> {
         let len = self.len() / T::INFO.size;
-        // SAFETY: any bytes are a valid `T`.
-        let mut copy = vec![unsafe { mem::zeroed::<T>() }; len];
+        let mut copy = vec![zeroed::<T>(); len];
         bytes_of_mut(&mut copy).copy_from_slice(&self[..len * size_of::<T>()]);
         copy.into_boxed_slice()
     }

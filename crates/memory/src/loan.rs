@@ -1,9 +1,13 @@
-//! Borrowed slices as owned values, for the length of one blocking call.
+//! Borrowed slices as owned values, for the length of one blocking call or one scope.
 
 use std::io::{self, Write};
+use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, slice};
+
+use pinwire_os::fork::Origin;
 
 use crate::span::{Keeper, Span};
 
@@ -26,6 +30,66 @@ pub fn lend_mut<R>(bytes: &mut [u8], body: impl FnOnce(Span) -> R) -> R {
     let (len, keeper) = (bytes.len(), Keeper::Loan(Ticket(NonNull::from(&count))));
     // SAFETY: `bytes` stays borrowed until the scope has seen every ticket dropped.
     body(unsafe { Span::from_parts(NonNull::from(bytes).cast(), len, keeper) })
+}
+
+/// Lends any number of slices that outlive `'env`.
+#[derive(Clone, Copy, Debug)]
+pub struct Loans<'scope, 'env> {
+    count: &'scope AtomicUsize,
+    /// Invariant, or a slice that ends inside the scope could be lent.
+    env: PhantomData<fn(&'env ()) -> &'env ()>,
+}
+
+impl<'env> Loans<'_, 'env> {
+    /// Runs `body`. As with [`lend`], every loan must be dropped by the time that it ends.
+    #[inline]
+    pub fn scope<R>(body: impl FnOnce(Loans<'_, 'env>) -> R) -> R {
+        /// A forked child has no engine to drop the loans that it inherits, or to use them.
+        struct UnlessForked<'a>(Option<Scope<'a>>, Option<Origin>);
+
+        impl Drop for UnlessForked<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                mem::forget(self.0.take_if(|_| self.1.is_some_and(Origin::is_elsewhere)));
+            }
+        }
+
+        let count = AtomicUsize::new(0);
+        let _scope = UnlessForked(Some(Scope(&count)), Origin::here().ok());
+        body(Loans { count: &count, env: PhantomData })
+    }
+
+    /// See [`lend`].
+    #[inline]
+    pub fn lend(self, bytes: &'env [u8]) -> Lent {
+        Lent { bytes: NonNull::from(bytes), ticket: self.ticket() }
+    }
+
+    /// See [`lend_mut`].
+    #[inline]
+    pub fn lend_mut(self, bytes: &'env mut [u8]) -> Span {
+        let (len, keeper) = (bytes.len(), Keeper::Loan(self.ticket()));
+        // SAFETY: `'env` outlasts the scope, which sees every ticket dropped.
+        unsafe { Span::from_parts(NonNull::from(bytes).cast(), len, keeper) }
+    }
+
+    /// Undoes [`Loans::lend_mut`]. Any other span is dropped, and gives no bytes.
+    #[inline]
+    pub fn take_back(self, mut span: Span) -> &'env mut [u8] {
+        if !matches!(&span.keeper, Keeper::Loan(ticket) if ticket.0 == NonNull::from(self.count)) {
+            return &mut [];
+        }
+        // SAFETY: only `lend_mut` makes a span with this scope's ticket. So the span was the sole
+        // right to bytes that are borrowed for `'env`, and it ends here.
+        unsafe { slice::from_raw_parts_mut(span.as_mut_ptr(), span.len()) }
+    }
+
+    #[inline]
+    fn ticket(self) -> Ticket {
+        // Relaxed: the scope's body has not ended.
+        self.count.fetch_add(1, Ordering::Relaxed);
+        Ticket(NonNull::from(self.count))
+    }
 }
 
 /// A read-only loan.
@@ -97,9 +161,10 @@ impl Drop for Scope<'_> {
     }
 }
 
-/// `eprintln!` would panic if standard error is broken, and a panic can be caught.
+/// Ends the process, where to go on would be unsound. `eprintln!` would panic if standard error is
+/// broken, and a panic can be caught.
 #[cold]
-pub(crate) fn abort(why: &str) -> ! {
+pub fn abort(why: &str) -> ! {
     _ = writeln!(io::stderr(), "pinwire: {why}");
     std::process::abort()
 }

@@ -16,12 +16,12 @@ pub enum Payload {
 }
 
 impl Payload {
-    /// Where the bytes lie, if they are from one of this process's pools.
+    /// Where the bytes lie, if a transport could reach them there.
     pub fn place(&self) -> Option<Place<'_>> {
         match self {
             Self::Owned(span) => span.place(),
             Self::Shared(view) => view.place(),
-            Self::Lent(_) => None,
+            Self::Lent(lent) => Place::of(lent),
         }
     }
 

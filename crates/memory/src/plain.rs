@@ -114,6 +114,15 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
     const OPAQUE: Opaque = T::OPAQUE;
 }
 
+/// An element whose bytes are all zero.
+#[inline]
+pub fn zeroed<T: Plain>() -> T {
+    // Naming it makes a generic type check its arguments.
+    let _ = T::INFO;
+    // SAFETY: any bytes are a valid `T`.
+    unsafe { std::mem::zeroed() }
+}
+
 /// The bytes of some elements.
 #[inline]
 pub fn bytes_of<T: Plain>(elements: &[T]) -> &[u8] {

@@ -92,7 +92,7 @@ impl Shelves {
             let wanted = (total / 4).clamp(SMALLEST_REGION, LARGEST_SHARED_REGION);
             (wanted.max(len).next_power_of_two(), UNIT)
         };
-        let region = Arc::new(Region::create_for_buffers(size)?);
+        let region = Region::create_for_buffers(size)?;
         let (index, free) = (self.shelves.len(), Buddy::new((size / unit).ilog2()));
         self.shelves.push(Shelf { region, unit, free, idle: 0, last_free: 0 });
         Ok(&mut self.shelves[index])

@@ -1,10 +1,12 @@
 //! The sole right to a run of bytes.
 
+use std::borrow::Cow;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, mem, slice};
 
+use crate::adopted::Adopted;
 use crate::heap::Allocation;
 use crate::lease::Lease;
 use crate::loan::Ticket;
@@ -25,6 +27,7 @@ pub(crate) enum Keeper {
     #[default]
     Nothing,
     Heap(Allocation),
+    Adopted(Adopted),
     Pool(Block),
     Slot(Slot),
     Lease(Lease),
@@ -52,15 +55,18 @@ impl Span {
         Self { start, len, keeper }
     }
 
-    /// Where the bytes lie, if they are from one of this process's pools.
+    /// Where the bytes lie, if a transport could reach them there: in one of this process's pools, or
+    /// in an allocation that was [adopted](Span::adopt).
     pub fn place(&self) -> Option<Place<'_>> {
         let region = match self.root() {
             Keeper::Pool(block) => &block.region,
             Keeper::Slot(slot) => slot.region(),
+            Keeper::Adopted(Adopted(region)) => region,
+            Keeper::Loan(_) => return Place::of(self),
             _ => return None,
         };
         let offset = self.start.addr().get() - region.base().addr().get();
-        (!region.is_inherited()).then_some(Place { region, offset })
+        (!region.is_inherited()).then_some(Place { region: Cow::Borrowed(region), offset })
     }
 
     /// Whether the bytes are a borrowed slice, which must be let go before its owner returns.
@@ -74,6 +80,7 @@ impl Span {
     pub fn capacity(&self) -> usize {
         let end = match &self.keeper {
             Keeper::Heap(heap) => heap.start.addr().get() + heap.initialised,
+            Keeper::Adopted(Adopted(region)) => region.base().addr().get() + region.size(),
             Keeper::Pool(block) => block.start().addr().get() + block.size,
             Keeper::Slot(slot) => slot.start().addr().get() + slot.size(),
             _ => return self.len,
@@ -162,6 +169,13 @@ impl Deref for Span {
     fn deref(&self) -> &[u8] {
         // SAFETY: the contract of `from_parts`.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Span {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

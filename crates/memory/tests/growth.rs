@@ -15,7 +15,9 @@ fn written(pool: &Pool, len: usize) -> Span {
 
 fn regions(spans: &[Span]) -> Vec<Arc<Region>> {
     let regions = spans.iter().map(|span| span.place().unwrap().region);
-    BTreeMap::from_iter(regions.map(|region| (region.id(), region.clone()))).into_values().collect()
+    BTreeMap::from_iter(regions.map(|region| (region.id(), region.into_owned())))
+        .into_values()
+        .collect()
 }
 
 /// The bytes that have pages, in the regions that the pool still has.

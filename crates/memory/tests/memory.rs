@@ -129,7 +129,7 @@ fn blocks_are_aligned_and_never_overlap() {
 fn a_pool_gives_up_idle_regions_past_its_limit() {
     let pool = Pool::default();
     let spans = [(); 2].map(|()| pool.alloc(129 << 20).unwrap());
-    let regions = spans.each_ref().map(|span| span.place().unwrap().region.clone());
+    let regions = spans.each_ref().map(|span| span.place().unwrap().region.into_owned());
     drop(spans);
     assert_eq!(regions.map(|region| region.is_retired()), [true, false]);
 }
@@ -185,7 +185,7 @@ fn a_loan_that_outlives_its_call_aborts() {
 fn a_write_to_a_free_block_is_caught() {
     assert_aborts("a_write_to_a_free_block_is_caught", "byte 8 of a free block", || {
         let pool = Pool::default();
-        let region = pool.alloc(64).unwrap().place().unwrap().region.clone();
+        let region = pool.alloc(64).unwrap().place().unwrap().region.into_owned();
         rustix::io::pwrite(region.descriptor().unwrap(), &[1], 8).unwrap();
         drop(pool.alloc(64));
     });
@@ -196,7 +196,7 @@ fn a_write_to_a_free_block_is_caught() {
 fn a_write_to_a_free_slot_is_caught() {
     assert_aborts("a_write_to_a_free_slot_is_caught", "byte 8 of a free block", || {
         let span = Pool::global().alloc(64).unwrap();
-        let (region, offset) = span.place().map(|it| (it.region.clone(), it.offset)).unwrap();
+        let (region, offset) = span.place().map(|it| (it.region.into_owned(), it.offset)).unwrap();
         drop(span);
         rustix::io::pwrite(region.descriptor().unwrap(), &[1], offset as u64 + 8).unwrap();
         (0..64).for_each(|_| drop(Pool::global().alloc(64)));

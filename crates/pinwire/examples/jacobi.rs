@@ -3,9 +3,7 @@
 //! The ranks form a grid, and each owns one tile of the plate. A tile has a halo, one cell wide, that
 //! holds its neighbours' edges or the plate's boundary.
 
-use std::ops::Range;
-
-use pinwire::{Group, Max, Result};
+use pinwire::{Grid, Group, Max, Result};
 
 fn main() -> Result<()> {
     let world = pinwire::init()?;
@@ -22,9 +20,10 @@ pub(crate) fn solve(
     side: usize,
     tolerance: f64,
 ) -> Result<Option<(Vec<f64>, usize)>> {
-    let (mut tile, mut sweeps) = (Tile::new(world, side), 0);
+    let grid = Grid::balanced(world);
+    let (mut tile, mut sweeps) = (Tile::new(&grid, side), 0);
     loop {
-        tile.exchange_halo(world)?;
+        tile.exchange_halo(world, &grid)?;
         sweeps += 1;
         if world.all_reduce_one(tile.sweep(), Max)? < tolerance {
             break;
@@ -33,41 +32,14 @@ pub(crate) fn solve(
     let own: Vec<_> = tile.interior().map(|cell| tile.cells[cell]).collect();
     let mut plate = vec![0.0; side * side];
     for (rank, cells) in world.gather_varying(0, &own)?.into_iter().enumerate() {
-        let Place { rows, columns, .. } = Place::of(rank, world.size(), side);
+        let [rows, columns] = grid.as_seen_by(rank).expect("a rank").share([side; 2]);
         let places = rows.flat_map(|row| columns.clone().map(move |column| row * side + column));
         places.zip(cells).for_each(|(place, cell)| plate[place] = cell);
     }
     Ok((world.rank() == 0).then_some((plate, sweeps)))
 }
 
-/// A rank's part of the plate, and its neighbours.
-struct Place {
-    rows: Range<usize>,
-    columns: Range<usize>,
-    above: Option<usize>,
-    below: Option<usize>,
-    left: Option<usize>,
-    right: Option<usize>,
-}
-
-impl Place {
-    fn of(rank: usize, ranks: usize, side: usize) -> Self {
-        let across = (1..=ranks.isqrt()).rfind(|&n| ranks.is_multiple_of(n)).unwrap_or(1);
-        let (down, row, column) = (ranks / across, rank / across, rank % across);
-        let share = |index: usize, count: usize| side * index / count..side * (index + 1) / count;
-        Self {
-            rows: share(row, down),
-            columns: share(column, across),
-            above: (row > 0).then(|| rank - across),
-            below: (row + 1 < down).then(|| rank + across),
-            left: (column > 0).then(|| rank - 1),
-            right: (column + 1 < across).then(|| rank + 1),
-        }
-    }
-}
-
 struct Tile {
-    place: Place,
     /// Both count the halo.
     width: usize,
     height: usize,
@@ -76,18 +48,19 @@ struct Tile {
 }
 
 impl Tile {
-    fn new(world: &Group, side: usize) -> Self {
-        let place = Place::of(world.rank(), world.size(), side);
-        let (width, height) = (place.columns.len() + 2, place.rows.len() + 2);
+    fn new(grid: &Grid<2>, side: usize) -> Self {
+        let [height, width] = grid.share([side; 2]).map(|cells| cells.len() + 2);
         let mut cells = vec![0.0; width * height];
-        if place.above.is_none() {
+        if grid.coordinates()[0] == 0 {
             cells[..width].fill(1.0);
         }
-        Self { place, width, height, next: cells.clone(), cells }
+        Self { width, height, next: cells.clone(), cells }
     }
 
-    fn exchange_halo(&mut self, world: &Group) -> Result<()> {
-        let Self { place: Place { above, below, left, right, .. }, width, height, .. } = *self;
+    fn exchange_halo(&mut self, world: &Group, grid: &Grid<2>) -> Result<()> {
+        let Self { width, height, .. } = *self;
+        let [above, below, left, right] =
+            [[-1, 0], [1, 0], [0, -1], [0, 1]].map(|offset| grid.neighbour(offset));
         let (last_row, last_column) = ((height - 1) * width, width - 1);
 
         let (halo, rest) = self.cells.split_at_mut(width);

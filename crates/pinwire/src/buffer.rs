@@ -1,16 +1,19 @@
 //! The owned buffers that non-blocking operations take and give back.
 
-use pinwire_memory::{Payload, RawBuf, RawFrozen, Span, bytes_of};
+use std::sync::Arc;
+
+use pinwire_memory::{Payload, RawBuf, RawFrozen, Span, View, bytes_of, zeroed};
 
 use crate::{Buf, Frozen, Plain};
 
-/// A buffer that a send can own: a [`Buf`], a [`Frozen`] or a `Vec`.
+/// A buffer that a send can own: a [`Buf`], a [`Frozen`], a `Vec`, a box, an array or an `Arc<[T]>`.
+/// [`Frozen::from_owner`] takes any other owner.
 pub trait Buffer: sealed::Source + Send + Sync + 'static {
     /// The type of its elements.
     type Element: Plain;
 }
 
-/// A buffer that a receive can own: a [`Buf`] or a `Vec`.
+/// A buffer that a receive can own: a [`Buf`], a `Vec`, a box or an array.
 pub trait BufferMut: Buffer + sealed::Destination {}
 
 impl<T: Plain> Buffer for Buf<T> {
@@ -25,7 +28,26 @@ impl<T: Plain> Buffer for Frozen<T> {
     type Element = T;
 }
 
+impl<T: Plain> Buffer for Arc<[T]> {
+    type Element = T;
+}
+
+impl<T: Plain> Buffer for Box<[T]> {
+    type Element = T;
+}
+
+impl<T: Plain, const N: usize> Buffer for Box<[T; N]> {
+    type Element = T;
+}
+
+impl<T: Plain, const N: usize> Buffer for [T; N] {
+    type Element = T;
+}
+
 impl<T: Plain> BufferMut for Buf<T> {}
+impl<T: Plain> BufferMut for Box<[T]> {}
+impl<T: Plain, const N: usize> BufferMut for Box<[T; N]> {}
+impl<T: Plain, const N: usize> BufferMut for [T; N] {}
 impl<T: Plain> BufferMut for Vec<T> {}
 
 pub(crate) mod sealed {
@@ -91,6 +113,22 @@ impl<T: Plain> sealed::Source for Frozen<T> {
     }
 }
 
+impl<T: Plain> sealed::Source for Arc<[T]> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
+    fn into_payload(self) -> Payload {
+        Payload::Shared(View::of_owner(self))
+    }
+
+    fn from_payload(payload: Payload) -> Self {
+        let Payload::Shared(view) = payload else { return Self::default() };
+        view.owner().cloned().unwrap_or_default()
+    }
+}
+
 impl<T: Plain> sealed::Destination for Buf<T> {
     #[inline]
     fn bytes(&self) -> &[u8] {
@@ -122,5 +160,60 @@ impl<T: Plain> sealed::Destination for Vec<T> {
     #[inline]
     fn from_span(span: Span) -> Self {
         span.into_vec()
+    }
+}
+
+impl<T: Plain> sealed::Destination for Box<[T]> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
+    #[inline]
+    fn into_span(self) -> Span {
+        self.into_vec().into()
+    }
+
+    #[inline]
+    fn from_span(span: Span) -> Self {
+        span.into_vec().into()
+    }
+}
+
+impl<T: Plain, const N: usize> sealed::Destination for Box<[T; N]> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(&self[..])
+    }
+
+    #[inline]
+    fn into_span(self) -> Span {
+        <[T]>::into_vec(self).into()
+    }
+
+    /// Where a `Vec` would come back empty, as in a forked child, this is zeroed.
+    #[inline]
+    fn from_span(span: Span) -> Self {
+        let mut elements = span.into_vec();
+        elements.resize(N, zeroed());
+        elements.try_into().unwrap_or_else(|_| unreachable!("it has {N} elements"))
+    }
+}
+
+/// An array moves with its request, so while it is in flight its elements are in a box.
+impl<T: Plain, const N: usize> sealed::Destination for [T; N] {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
+    #[inline]
+    fn into_span(self) -> Span {
+        Vec::from(self).into()
+    }
+
+    #[inline]
+    fn from_span(span: Span) -> Self {
+        *<Box<Self> as sealed::Destination>::from_span(span)
     }
 }

@@ -7,7 +7,7 @@ use pinwire_memory::{Span, bytes_of_mut, lend_mut};
 use serde::de::DeserializeOwned;
 
 use crate::request::{self, Finish, PendingOp};
-use crate::value::VALUE;
+use crate::value::{Message, VALUE};
 use crate::{Buf, BufferMut, Error, ErrorKind, Group, Plain, Request, Result, Status};
 
 /// A message that no other receive can take. Dropping the claim puts the message back.
@@ -77,9 +77,10 @@ impl Claim {
 
     /// See [`Receiver::recv_value`](crate::Receiver::recv_value).
     pub fn recv_value<T: DeserializeOwned>(&mut self) -> Result<(T, Status)> {
-        let (_, span) = self.start(Target::Heap(VALUE), Span::default(), request::exact).wait()?;
-        let value = self.group.decode_message(&self.arrived, &span).inspect_err(|_| {
-            let arrived = self.arrived;
+        let (_, span) = self.start(Target::Pool(VALUE), Span::default(), request::exact).wait()?;
+        let mut message = Message::Owned(span);
+        let value = self.group.decode_message(self.status.source, &mut message).inspect_err(|_| {
+            let (arrived, span) = (self.arrived, message.into_span());
             self.message = Some(self.group.driver().with(|engine| engine.restore(arrived, span)));
         });
         Ok((value?, self.status))
@@ -102,7 +103,7 @@ impl Claim {
 
     /// See [`Receiver::start_recv_value`](crate::Receiver::start_recv_value).
     pub fn start_recv_value<T: DeserializeOwned>(mut self) -> Request<(T, Status)> {
-        self.start(Target::Heap(VALUE), Span::default(), request::exact).decoding()
+        self.start(Target::Pool(VALUE), Span::default(), request::exact).decoding()
     }
 
     pub(crate) fn finish(op: &mut PendingOp) -> Result<Self> {

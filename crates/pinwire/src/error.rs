@@ -1,7 +1,7 @@
 //! The one error type.
 
 use std::any::Any;
-use std::{fmt, io};
+use std::{error, fmt, io};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -59,6 +59,7 @@ struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     text: String,
+    source: Option<Box<dyn error::Error + Send + Sync>>,
     buffer: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -73,7 +74,7 @@ impl Error {
         self.0.rank
     }
 
-    /// Gives back the `Buf`, `Vec` or `Frozen` that the failed operation was given, once. Returns
+    /// Gives back the buffer that the failed operation was given, once. Returns
     /// `None` if there was none of type `B`.
     pub fn take_buffer<B: Any>(&mut self) -> Option<B> {
         let buffer = self.0.buffer.take_if(|buffer| buffer.is::<B>())?;
@@ -82,7 +83,13 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, rank: None, text: text.to_string(), buffer: None }))
+        let text = text.to_string();
+        Self(Box::new(Details { kind, rank: None, text, source: None, buffer: None }))
+    }
+
+    pub(crate) fn caused_by(mut self, source: impl error::Error + Send + Sync + 'static) -> Self {
+        self.0.source = Some(Box::new(source));
+        self
     }
 
     pub(crate) fn about(mut self, rank: usize) -> Self {
@@ -115,15 +122,22 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+/// The source is the [`io::Error`], or the error of a serde value, behind the failure. The text has
+/// its words too.
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
 
 /// Lets `?` mix the library's calls with the program's own I/O, and with [`Arena`](crate::Arena) and
 /// [`Buf::resize`](crate::Buf::resize), which know no ranks.
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
-        match cause.kind() {
-            io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, cause),
-            _ => Self::new(ErrorKind::Io, cause),
-        }
+        let kind = match cause.kind() {
+            io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, &cause).caused_by(cause)
     }
 }

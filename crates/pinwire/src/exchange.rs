@@ -72,7 +72,8 @@ impl<'a, K> Exchange<'a, K> {
             return receive();
         }
         lend(bytes, |lent| {
-            let mut send = Request::send(group, &sending, Payload::Lent(lent), give_nothing());
+            let mut send: Request<()> =
+                Request::send(group, &sending, Payload::Lent(lent), give_nothing());
             // A send that cannot be made is the better error, and the receive might never end.
             if send.poll_failure() == Some(true) {
                 return send.wait().map(|()| None);

@@ -1,18 +1,17 @@
 //! A set of ranks, and the way into everything that they do together.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::{fmt, io};
 
 use pinwire_engine::{Context, Departure, Fault, PeerId};
-use pinwire_memory::RawBuf;
 use pinwire_os::fork::Origin;
 use pinwire_runtime::{Driver, Fabric, Patience, Step};
 
 use crate::collective::{Base, CollectiveState};
 use crate::startup::{Endpoint, GroupContext};
-use crate::{Buf, Error, ErrorKind, Plain, Result, Transport};
+use crate::{Error, ErrorKind, Result, Transport};
 
 /// Some ranks, numbered from zero, whose messages never match another group's.
 ///
@@ -59,23 +58,6 @@ impl Group {
     #[inline]
     pub fn size(&self) -> usize {
         self.0.members.len()
-    }
-
-    /// A buffer of `len` zeroed elements.
-    pub fn alloc<T: Plain>(&self, len: usize) -> Result<Buf<T>> {
-        Buf::zeroed(len).map_err(|cause| self.no_memory::<T>(len, &cause))
-    }
-
-    /// As [`Group::alloc`], but the elements hold whatever an earlier buffer left there.
-    pub fn alloc_unzeroed<T: Plain>(&self, len: usize) -> Result<Buf<T>> {
-        Buf::unzeroed(len).map_err(|cause| self.no_memory::<T>(len, &cause))
-    }
-
-    /// A buffer of these elements.
-    pub fn alloc_from<T: Plain>(&self, items: impl IntoIterator<Item = T>) -> Result<Buf<T>> {
-        let items = items.into_iter();
-        let len = items.size_hint().0;
-        Buf::collect(items).map_err(|cause| self.no_memory::<T>(len, &cause))
     }
 
     /// What carries messages to `rank`. Connects to it if this is its first use. For a rank that
@@ -240,13 +222,6 @@ impl Group {
              leave that to the rank, or start a job in the child"
         );
         Error::new(ErrorKind::BadArgument, text)
-    }
-
-    #[cold]
-    fn no_memory<T>(&self, len: usize, cause: &io::Error) -> Error {
-        let (me, name) = (self.rank(), std::any::type_name::<T>());
-        let text = format_args!("rank {me} cannot allocate {len} × {name}: {cause}");
-        Error::new(ErrorKind::OutOfMemory, text)
     }
 }
 

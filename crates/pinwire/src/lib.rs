@@ -23,10 +23,12 @@
 //! | `verbs` | RDMA. It needs cmake, Python, libclang and the libibverbs and libnl headers to build. |
 //! | `half` | `f16` and `bf16` as [`Plain`] types that can be reduced |
 //! | `num-complex` | `Complex<T>`, likewise |
+//! | `ndarray` | Sends and receives of strided views, such as a face of a 3-D array |
 
 #![forbid(unsafe_code)]
 #![expect(private_bounds, reason = "a private supertrait seals a trait and hides its methods")]
 
+mod allocation;
 mod buffer;
 mod claim;
 mod collective;
@@ -34,15 +36,19 @@ mod counters;
 mod error;
 mod exchange;
 mod explain;
+mod grid;
 mod group;
 mod newcomer;
 mod receive;
 mod request;
+mod scope;
 mod send;
 mod shrink;
 mod startup;
 mod tag;
 mod value;
+#[cfg(feature = "ndarray")]
+mod views;
 mod window;
 
 pub use buffer::{Buffer, BufferMut};
@@ -51,13 +57,15 @@ pub use collective::{BitAnd, BitOr, BitXor, InPlace, Max, Min, Operator, Product
 pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
 pub use exchange::Exchange;
+pub use grid::{Grid, Neighbour};
 pub use group::Group;
 pub use newcomer::Listener;
 pub use pinwire_derive::Plain;
-pub use pinwire_memory::{Arena, Buf, Frozen, Located, Plain};
+pub use pinwire_memory::{Arena, AsPlain, Buf, Frozen, Located, Plain};
 pub use pinwire_runtime::Transport;
 pub use receive::{Receiver, Status};
-pub use request::{Request, Requests, wait_all, wait_any};
+pub use request::{Request, Requests, test_all, test_any, wait_all, wait_any};
+pub use scope::{Scope, ScopedReceiver, ScopedRequest, ScopedSender};
 pub use send::Sender;
 pub use startup::{Builder, init, local};
 pub use tag::{Any, Carries, MessageTag, Source, Tag, TagFilter};

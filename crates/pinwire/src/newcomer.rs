@@ -137,7 +137,7 @@ fn connect(
 
 fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     address.to_socket_addrs().map(Iterator::collect).map_err(|cause| {
-        let text = format_args!("cannot resolve the address, which should be HOST:PORT: {cause}");
-        Error::new(ErrorKind::BadArgument, text)
+        let text = format!("cannot resolve the address, which should be HOST:PORT: {cause}");
+        Error::new(ErrorKind::BadArgument, text).caused_by(cause)
     })
 }

@@ -34,7 +34,7 @@ pub struct Status {
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is received until one of its methods is called"]
 pub struct Receiver<'a, K = u32> {
-    group: &'a Group,
+    pub(crate) group: &'a Group,
     source: Option<usize>,
     tag: Option<u32>,
     timeout: Option<Duration>,
@@ -191,7 +191,7 @@ impl<'a, K> Receiver<'a, K> {
     where
         K: Carries<T>,
     {
-        self.start(Target::Heap(VALUE), request::exact).decoding()
+        self.start(Target::Pool(VALUE), request::exact).decoding()
     }
 
     /// Waits for a message and describes it, but leaves it there. Another thread may take it next:
@@ -222,9 +222,13 @@ impl<'a, K> Receiver<'a, K> {
     }
 
     fn start<R>(self, target: Target, finish: Finish<R>) -> Request<R> {
-        let start = |filter| {
-            Request::receive(self.group, (filter, target, Span::default()), self.timeout, finish)
-        };
+        self.start_into(target, Span::default(), finish)
+    }
+
+    #[inline]
+    pub(crate) fn start_into<R>(self, target: Target, span: Span, finish: Finish<R>) -> Request<R> {
+        let start =
+            |filter| Request::receive(self.group, (filter, target, span), self.timeout, finish);
         self.own_filter().map_or_else(Request::failed, start)
     }
 

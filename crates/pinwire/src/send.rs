@@ -9,7 +9,7 @@ use pinwire_memory::{Payload, RawBuf, TypeInfo, bytes_of, lend};
 use serde::Serialize;
 
 use crate::request::{Sending, give_back, give_back_on_failure, give_nothing};
-use crate::value::VALUE;
+use crate::value::{Encoded, VALUE};
 use crate::{Buf, Buffer, Carries, Error, ErrorKind, Group, MessageTag, Plain, Request, Result};
 
 /// Sends to one rank. [`Group::to`] makes one, and it can be kept and reused.
@@ -19,7 +19,7 @@ use crate::{Buf, Buffer, Carries, Error, ErrorKind, Group, MessageTag, Plain, Re
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is sent until one of its methods is called"]
 pub struct Sender<'a, K = u32> {
-    group: &'a Group,
+    pub(crate) group: &'a Group,
     rank: usize,
     tag: u32,
     timeout: Option<Duration>,
@@ -52,7 +52,12 @@ impl Group {
 
     /// If the message has left, says whether its frame is waiting for company.
     #[inline(always)]
-    fn send_now(&self, sending: &Sending, bytes: &[u8], urgency: Urgency) -> Option<bool> {
+    pub(crate) fn send_now(
+        &self,
+        sending: &Sending,
+        bytes: &[u8],
+        urgency: Urgency,
+    ) -> Option<bool> {
         if sending.mode.synchronous {
             None
         } else {
@@ -90,7 +95,8 @@ impl<'a, K> Sender<'a, K> {
         Self { synchronous: true, ..self }
     }
 
-    /// Sends these elements as one message.
+    /// Sends these elements as one message. Many that lie in a [`Buf`] or a [`Frozen`](crate::Frozen)
+    /// are read where they lie, over verbs and shared memory.
     #[inline]
     pub fn send<T: Plain>(self, elements: &[T]) -> Result<()>
     where
@@ -161,13 +167,18 @@ impl<'a, K> Sender<'a, K> {
         Request::send(self.group, &sending, payload, give_back_on_failure::<T>())
     }
 
-    /// Sends any serde value.
+    /// Sends any serde value. A large [`Frozen`](crate::Frozen) in it is not copied into the message.
     pub fn send_value<T: Serialize + ?Sized>(self, value: &T) -> Result<()>
     where
         K: Carries<T>,
     {
         let sending = self.sending(VALUE)?;
-        self.group.with_encoded(value, |bytes| self.group.send_bytes(&sending, bytes))
+        self.group.with_encoded(value, |encoded| match encoded {
+            Encoded::Whole(bytes) => self.group.send_bytes(&sending, bytes),
+            Encoded::Parts(head, tail) => {
+                Request::gathered(self.group, &sending, head, tail).wait()
+            }
+        })
     }
 
     /// Serialises `value` now, and starts to send it.
@@ -176,7 +187,12 @@ impl<'a, K> Sender<'a, K> {
         K: Carries<T>,
     {
         let start = |sending| {
-            let bytes = self.group.encode(value)?;
+            let bytes = match self.group.encode(value)? {
+                Encoded::Whole(bytes) => bytes,
+                Encoded::Parts(head, tail) => {
+                    return Ok(Request::gathered(self.group, &sending, head, tail));
+                }
+            };
             Ok(match self.group.send_now(&sending, &bytes, Urgency::Now) {
                 Some(is_held) => Request::ready((), is_held.then_some(self.group)),
                 None => Request::send(

@@ -1,6 +1,7 @@
 //! Tags, with and without a type, and the wildcard.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
 /// A tag that fixes its messages' type, so that both ends agree at compile time.
@@ -35,6 +36,20 @@ impl<T: ?Sized> Clone for Tag<T> {
 }
 
 impl<T: ?Sized> Copy for Tag<T> {}
+
+impl<T: ?Sized> PartialEq for Tag<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
+
+impl<T: ?Sized> Eq for Tag<T> {}
+
+impl<T: ?Sized> Hash for Tag<T> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.number.hash(hasher);
+    }
+}
 
 impl<T: ?Sized> fmt::Debug for Tag<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

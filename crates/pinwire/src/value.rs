@@ -2,9 +2,9 @@
 
 use std::any::type_name;
 use std::cell::Cell;
+use std::mem;
 
-use pinwire_engine::Arrived;
-use pinwire_memory::{Fingerprint, Span, TypeInfo};
+use pinwire_memory::{Beside, Fingerprint, RawBuf, Span, TypeInfo, View, copy_bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,11 +18,53 @@ pub(crate) const VALUE: &TypeInfo = &TypeInfo {
     name: || "a serde value",
 };
 
+/// A value that has been serialised.
+pub(crate) enum Encoded<B> {
+    Whole(B),
+    /// A head, and the long `Frozen`s that travel beside it.
+    Parts(Span, Vec<View>),
+}
+
+/// The bytes of a value that has arrived.
+pub(crate) enum Message {
+    Owned(Span),
+    /// With the `Frozen`s that were decoded from it.
+    Shared(View),
+}
+
+impl Message {
+    /// The bytes, to be put back. They are copied if the program has kept a share of them.
+    pub(crate) fn into_span(self) -> Span {
+        match self {
+            Self::Owned(span) => span,
+            Self::Shared(view) => view.thaw().unwrap_or_else(|view| view.to_vec().into()),
+        }
+    }
+}
+
 impl Group {
-    pub(crate) fn encode<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
+    pub(crate) fn encode<T: Serialize + ?Sized>(&self, value: &T) -> Result<Encoded<Vec<u8>>> {
         // Most values fit, and are spared the first few doublings.
         let mut bytes = Vec::with_capacity(128);
-        self.encode_into(value, &mut bytes).map(|()| bytes)
+        Ok(match self.encode_into(value, &mut bytes)? {
+            Encoded::Whole(_) => Encoded::Whole(bytes),
+            Encoded::Parts(head, tail) => Encoded::Parts(head, tail),
+        })
+    }
+
+    /// The value as one run of bytes, which a collective can cut up and forward.
+    pub(crate) fn encode_whole<T: Serialize + ?Sized>(&self, value: &T) -> Result<Span> {
+        let (head, tail) = match self.encode(value)? {
+            Encoded::Whole(bytes) => return Ok(bytes.into()),
+            Encoded::Parts(head, tail) => (head, tail),
+        };
+        let parts = || [&head[..]].into_iter().chain(tail.iter().map(|part| &part[..]));
+        let mut whole = self.alloc_unzeroed(parts().map(<[u8]>::len).sum())?;
+        parts().fold(0, |start, part| {
+            copy_bytes(&mut whole[start..][..part.len()], part);
+            start + part.len()
+        });
+        Ok(whole.into_span())
     }
 
     /// Shows `send` the value's bytes, in a buffer that this thread uses again.
@@ -30,13 +72,13 @@ impl Group {
     pub(crate) fn with_encoded<T: Serialize + ?Sized>(
         &self,
         value: &T,
-        send: impl FnOnce(&[u8]) -> Result<()>,
+        send: impl FnOnce(Encoded<&[u8]>) -> Result<()>,
     ) -> Result<()> {
         const LONGEST_KEPT: usize = 256 << 10;
         thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         // A thread that is ending has none, and does without.
         let mut bytes = SPARE.try_with(Cell::take).unwrap_or_default();
-        let result = self.encode_into(value, &mut bytes).and_then(|()| send(&bytes));
+        let result = self.encode_into(value, &mut bytes).and_then(send);
         if bytes.capacity() <= LONGEST_KEPT {
             _ = SPARE.try_with(|spare| spare.set(bytes));
         }
@@ -45,13 +87,18 @@ impl Group {
 
     /// Replaces the contents of `bytes`, and keeps its allocation.
     #[inline]
-    fn encode_into<T>(&self, value: &T, bytes: &mut Vec<u8>) -> Result<()>
+    fn encode_into<'a, T>(&self, value: &T, bytes: &'a mut Vec<u8>) -> Result<Encoded<&'a [u8]>>
     where
         T: Serialize + ?Sized,
     {
         bytes.clear();
-        pinwire_codec::encode(value, bytes)
-            .map_err(|cause| self.unwritable(type_name::<T>(), cause))
+        let (result, beside) = Beside::collect(|| pinwire_codec::encode(value, bytes));
+        result.map_err(|cause| self.unwritable(type_name::<T>(), cause))?;
+        if beside.is_empty() {
+            return Ok(Encoded::Whole(bytes));
+        }
+        let parts = beside.into_parts(bytes).map(|(head, tail)| Encoded::Parts(head, tail));
+        parts.map_err(|cause| self.no_memory::<u8>(bytes.len(), cause))
     }
 
     /// Decodes what rank `source` sent.
@@ -61,31 +108,41 @@ impl Group {
             .map_err(|cause| self.unreadable(source, type_name::<T>(), cause))
     }
 
-    pub(crate) fn decode_message<T: DeserializeOwned>(
-        &self,
-        arrived: &Arrived,
-        span: &Span,
-    ) -> Result<T> {
-        self.decode(self.rank_of(arrived.source), &span[..arrived.envelope.len])
+    /// As [`Group::decode`], but the value's long `Frozen`s share the message.
+    #[inline]
+    pub(crate) fn decode_message<T>(&self, source: usize, message: &mut Message) -> Result<T>
+    where
+        T: DeserializeOwned,
+    {
+        if let Message::Owned(span) = message
+            && pinwire_codec::has_parts(span)
+        {
+            *message = Message::Shared(mem::take(span).into());
+        }
+        match message {
+            Message::Owned(span) => self.decode(source, span),
+            Message::Shared(view) => Beside::share(view, || self.decode(source, view)),
+        }
     }
 
     #[cold]
     fn unwritable(&self, name: &str, cause: pinwire_codec::Error) -> Error {
         let me = self.rank();
-        Error::new(ErrorKind::Encode, format_args!("rank {me} cannot serialise {name}: {cause}"))
+        let text = format!("rank {me} cannot serialise {name}: {cause}");
+        Error::new(ErrorKind::Encode, text).caused_by(cause)
     }
 
     #[cold]
     fn unreadable(&self, source: usize, name: &str, cause: pinwire_codec::Error) -> Error {
         let (me, limit) = (self.rank(), self.endpoint().settings.nesting_limit);
-        let (kind, cause) = match cause.is_too_deep() {
+        let (kind, why) = match cause.is_too_deep() {
             true => (
                 ErrorKind::Limit,
                 format!("it nests deeper than {limit} levels; raise PINWIRE_NESTING_LIMIT"),
             ),
             false => (ErrorKind::WrongType, cause.to_string()),
         };
-        let text = format_args!("rank {me} cannot read rank {source}'s value as {name}: {cause}");
-        Error::new(kind, text).about(source)
+        let text = format_args!("rank {me} cannot read rank {source}'s value as {name}: {why}");
+        Error::new(kind, text).about(source).caused_by(cause)
     }
 }

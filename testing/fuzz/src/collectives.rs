@@ -35,6 +35,9 @@ pub const CALLS: &[fn(&Group) -> Result<()>] = &[
     |group| group.broadcast_value::<Value>(1, None).map(drop),
     |group| group.gather_value(0, &Value::new()).map(drop),
     |group| group.all_gather_varying(&[1u32]).map(drop),
+    |group| group.exchange_sparse([(1, vec![1u32])]).map(drop),
+    |group| group.all_to_all_varying_into(&[1u32; 2], &[1, 1], &mut [0; 4]).map(drop),
+    |group| group.all_gather_varying_into(&[1u32], &mut [0; 4]).map(drop),
     |group| group.window::<u64>(1).map(drop),
 ];
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pinwire::Frozen;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ pub enum Sample {
     Wrapped(Chain),
     Buffered(Buffered),
     List(Vec<Sample>),
+    Frozen(Frozen<u16>, Frozen<[u8; 3]>),
 }
 
 /// Nests with no container.

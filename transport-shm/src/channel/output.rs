@@ -61,7 +61,7 @@ impl Channel {
         let place = gift.place().filter(|place| {
             commons.lending.has_room_for(&gift)
                 && commons.shown.show(
-                    place.region,
+                    &place.region,
                     Contents::Buffers,
                     self.inbox.peer,
                     self.speaker(),

@@ -175,7 +175,7 @@ fn a_retired_region_is_unmapped_on_both_sides() {
     // Too large for the pool to keep while idle.
     let mut span = pool.alloc(257 << 20).unwrap();
     span.set_len(8);
-    let region = span.place().unwrap().region.clone();
+    let region = span.place().unwrap().region.into_owned();
     let inode = rustix::fs::fstat(region.descriptor().unwrap()).unwrap().st_ino.to_string();
     let mappings = || {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

@@ -80,6 +80,8 @@ impl Nic {
             cq_depth: count(limits.max_cqe),
             read_depth: read_depth.try_into().unwrap_or(u8::MAX),
             has_atomics: limits.atomic_cap != IBV_ATOMIC_NONE,
+            // SAFETY: it only asks the kernel.
+            survives_fork: unsafe { ibv_is_fork_initialized() } == IBV_FORK_UNNEEDED,
         };
         // SAFETY: the context is open, and outlives the domain.
         let pd =

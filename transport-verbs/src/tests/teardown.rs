@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pinwire_engine::transport::{Bulk, Frames, PeerId, RemoteAccess, Verb};
-use pinwire_memory::{Payload, Pool, Words};
+use pinwire_engine::transport::{Bulk, Frames, PeerId, ReadId, RemoteAccess, Verb};
+use pinwire_memory::{Buf, Payload, Pool, RawBuf, Span, Words, lend_mut};
 
 use super::model::{AfterHalt, Fabric, Model, Spec};
 use super::node::{Node, PEER, pooled};
@@ -45,6 +45,61 @@ fn a_queue_pair_that_lives_on_writes_to_no_buffer_that_came_back() {
         assert!(is_zero(&read) && is_zero(&got), "the device wrote to a buffer that came back");
         drop((read, got, near));
         assert_eq!(pool.blocks_out(), 2);
+    });
+}
+
+#[test]
+fn a_queue_pair_that_lives_on_writes_to_no_slice_that_was_lent() {
+    timed(|| {
+        let (fabric, mut near, mut far) = pair(Spec::ROCE, &[HALT, DESTROY]);
+        let exposed = pooled(&Pool::default(), LEN);
+        let mut buf = Pool::default().alloc_zeroed(LEN).unwrap();
+        lend_mut(&mut buf, |loan| {
+            let key = far.transport.expose(PEER, &exposed).unwrap();
+            near.transport.read(PEER, ReadId(0), key, LEN, loan).unwrap();
+            near.transport.abort(PEER);
+            near.ending();
+            assert!(!near.log.reads.remove(0).1);
+        });
+        fabric.world().set_silent(1, false);
+        assert!(is_zero(&buf));
+    });
+}
+
+#[test]
+fn an_allocation_that_cannot_be_deregistered_is_never_freed() {
+    timed(|| {
+        for failing in [&[][..], &["ibv_dereg_mr"]] {
+            let ((_, mut near, _far), mut span) =
+                (pair(Spec::ROCE, failing), Span::from(vec![1u8; LEN]));
+            span.adopt().unwrap();
+            let (address, region) = (span.as_ptr(), Arc::downgrade(&span.place().unwrap().region));
+            near.transport.prepare(&region.upgrade().unwrap());
+            assert_eq!(near.transport.counters().registrations, 1);
+            let back = Buf::<u8>::from_span(span).into_vec();
+            assert_eq!(
+                (back.as_ptr() == address, region.strong_count() == 0),
+                (failing.is_empty(), failing.is_empty())
+            );
+            assert_eq!(back, [1; LEN]);
+        }
+    });
+}
+
+#[test]
+fn an_allocation_that_cannot_be_pinned_safely_or_at_all_is_streamed() {
+    timed(|| {
+        let small = Spec { locked_limit: 8 << 20, ..Spec::ROCE };
+        for spec in [Spec { survives_fork: false, ..Spec::ROCE }, small] {
+            let fabric = Fabric::default();
+            let [mut near, mut far] =
+                Node::pair(fabric.open(spec).unwrap(), fabric.open(spec).unwrap());
+            let mut span = Span::from(vec![1u8; 9 << 20]);
+            span.adopt().unwrap();
+            let payload = Payload::Owned(span);
+            assert_eq!(near.transport.expose(PEER, &payload), None);
+            near.assert_streams(&mut far, &payload[..LEN]);
+        }
     });
 }
 
@@ -122,7 +177,7 @@ fn free_pages_stay_while_the_device_may_still_have_them() {
             let ((_, mut near, _far), pool) = (pair(Spec::ROCE, failing), Pool::default());
             // More than a pool leaves idle.
             let exposed = pooled(&pool, 33 << 20);
-            let region = exposed.place().unwrap().region.clone();
+            let region = exposed.place().unwrap().region.into_owned();
             assert!(near.transport.expose(PEER, &exposed).is_some());
             let _near = (!is_dropped).then_some(near);
             drop(exposed);

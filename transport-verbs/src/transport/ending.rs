@@ -6,7 +6,7 @@
 //! can erase the completion of a shared buffer that it had begun to fill, and so lose the buffer.
 //!
 //! A queue pair that does not flush is destroyed at once. If that fails too, all that its requests hold
-//! is leaked.
+//! is leaked, or if it is only borrowed, deregistered.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -112,7 +112,7 @@ impl<D: Device> Rdma<D> {
             self.linger(pair);
         // SAFETY: after a success, the queue pair is only dropped.
         } else if !unsafe { pair.qp.destroy() } {
-            outbox.quarantine();
+            outbox.quarantine(&mut self.regions);
             accesses.quarantine();
             self.linger(pair);
         }

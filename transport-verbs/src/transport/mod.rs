@@ -14,7 +14,7 @@ use pinwire_engine::transport::{
     Access, Bulk, Frames, Header, Limits, PeerId, Pinned, ReadId, RemoteAccess, RemoteKey, Sink,
     StreamId, Urgency,
 };
-use pinwire_memory::{Payload, Span, Words};
+use pinwire_memory::{Payload, Region, Span, Words};
 
 use self::completions::Batch;
 use self::link::{Link, Links};
@@ -243,9 +243,15 @@ impl<D: Device> Frames for Rdma<D> {
 }
 
 impl<D: Device> Bulk for Rdma<D> {
+    fn prepare(&mut self, region: &Arc<Region>) {
+        if region.size() >= LIMITS.expose {
+            self.regions.keys(&self.resources.device, region);
+        }
+    }
+
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         self.links.open(peer).filter(|link| link.outbox.can_read())?;
-        let keys = self.regions.keys(&self.resources.device, payload.place()?.region)?;
+        let keys = self.regions.keys(&self.resources.device, &payload.place()?.region)?;
         Some([
             payload.as_ptr().expose_provenance() as u64,
             keys.remote.into(),
@@ -263,10 +269,10 @@ impl<D: Device> Bulk for Rdma<D> {
     ) -> Result<(), Span> {
         let fits = len > 0 && len <= into.len() && len as u64 <= exposed;
         let link = self.links.open(peer).filter(|link| fits && link.outbox.can_read());
-        let (Some(link), Some(place)) = (link, into.place()) else { return Err(into) };
-        let Some(keys) = self.regions.keys(&self.resources.device, place.region) else {
-            return Err(into);
-        };
+        let Some(link) = link else { return Err(into) };
+        let keys =
+            into.place().and_then(|it| self.regions.keys(&self.resources.device, &it.region));
+        let Some(keys) = keys else { return Err(into) };
         let (local_key, remote_key) = (keys.local, remote_key as u32);
         link.outbox.queue_read(Read { id, into, local_key, address, remote_key, len });
         if let Err(cause) = link.outbox.post_reads(&link.pair.qp) {

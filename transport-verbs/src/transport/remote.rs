@@ -55,9 +55,10 @@ impl<D: Device> Rdma<D> {
         else {
             return Err(access);
         };
-        // What fits one chunk is not worth registering a region for.
-        let place = (access.data.len() > PAYLOAD).then(|| access.data.place()).flatten();
-        let keys = place.and_then(|place| self.regions.keys(&self.resources.device, place.region));
+        // What fits one chunk is not worth registering a region for, and a loan could not be leaked.
+        let is_direct = access.data.len() > PAYLOAD && !access.data.is_loan();
+        let place = is_direct.then(|| access.data.place()).flatten();
+        let keys = place.and_then(|place| self.regions.keys(&self.resources.device, &place.region));
         link.accesses.queue(access, keys.map(|keys| keys.local));
         self.post_accesses(peer);
         Ok(())

@@ -76,6 +76,24 @@ impl Work<'_> {
         self.check_collective(Kind::AllReduce, &numbers).map(|()| time)
     }
 
+    /// Parts are of the given size and of half as much, by turns.
+    pub(super) fn all_to_all_varying(&self) -> Result<f64> {
+        let (me, ranks) = (self.world.rank(), self.world.size());
+        let count = |from: usize, to: usize| self.words / (2 - (from + to) % 2);
+        let counts: Vec<_> = (0..ranks).map(|to| count(me, to)).collect();
+        let outgoing: Vec<_> = (0..ranks * self.words).map(|index| term(me, index)).collect();
+        let mut incoming = vec![0.0; ranks * self.words];
+        let time = self.time(1, || {
+            Ok(self.world.all_to_all_varying_into(&outgoing, &counts, &mut incoming).map(drop)?)
+        })?;
+        let part = |from| {
+            let start: usize = (0..me).map(|to| count(from, to)).sum();
+            (start..start + count(from, me)).map(move |index| term(from, index))
+        };
+        ensure!((0..ranks).flat_map(part).zip(incoming).all(|(a, b)| a == b), "wrong result");
+        Ok(time)
+    }
+
     fn call(&self, kind: Kind, root: usize, buffers: &mut Buffers) -> pinwire::Result<()> {
         let (world, Buffers { input, output }) = (self.world, buffers);
         match kind {

@@ -14,7 +14,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, IgnoredAny, Visitor};
 
 use self::input::Input;
-use self::numbers::{Number, Numbers};
+use self::numbers::Number;
+pub(crate) use self::numbers::Numbers;
+use crate::parts::Parts;
 use crate::rust_type::{RustType, own_name};
 use crate::{Error, Result, tag};
 
@@ -23,8 +25,12 @@ use crate::{Error, Result, tag};
 #[inline]
 pub fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8], nesting_limit: usize) -> Result<T> {
     let wrappers = nesting_limit.saturating_add(1).saturating_mul(4);
+    let unread = bytes.len();
+    let (parts, bytes) = Parts::of(bytes)?;
     let mut decoder = Decoder {
         input: Input(bytes),
+        parts,
+        unread,
         room: Room { containers: nesting_limit, wrappers },
         hints: bytes.len(),
         target: type_name::<T>,
@@ -42,6 +48,10 @@ type Names = &'static [&'static str];
 #[derive(Clone)]
 struct Decoder<'de> {
     input: Input<'de>,
+    parts: Parts<'de>,
+    /// How many more bytes of parts may be read. A small message that named one part again and again
+    /// could otherwise fill much memory.
+    unread: usize,
     room: Room,
     /// How many more items the hints may promise. Each item takes a byte, so true hints never use
     /// this up, and false ones cannot make a small message reserve much memory.
@@ -169,7 +179,7 @@ impl<'de> Decoder<'de> {
             tag::LONG_TEXT.. => visitor.visit_borrowed_str(self.input.text_after(tag)?),
             tag::BYTES => visitor.visit_borrowed_bytes(self.input.bytes()?),
             tag::SEQ => self.visit_elements(visitor),
-            tag::PACKED => self.numbers(tag)?.visit(visitor),
+            tag::PACKED | tag::ELEMENTS => self.numbers(tag)?.visit(visitor),
             tag::MAP => self.hint().and_then(|hint| self.visit_entries(hint, &[], visitor)),
             // Serde's buffer takes no enums, and reads them from a map of one entry, or from text.
             tag::STRUCT | tag::VARIANT => {
@@ -184,11 +194,40 @@ impl<'de> Decoder<'de> {
         }
     }
 
-    /// The numbers that follow `PACKED` or `BYTES`.
+    /// The kind and the bytes that follow `ELEMENTS`.
+    fn elements(&mut self) -> Result<(&'de [u8], &'de [u8])> {
+        let input = &mut self.input;
+        let is_opened = input.eat(tag::SEQ) && input.length().is_ok() && input.eat(tag::BYTES);
+        let kind = input.bytes()?;
+        let bytes = match input.byte()? {
+            tag::BYTES => Some(input.bytes()?),
+            tag::U64 => {
+                let index = u64::from_le_bytes(input.array()?).try_into().ok();
+                let part = index.and_then(|index| self.parts.get(index));
+                part.filter(|part| part.len() <= self.unread).inspect(|it| self.unread -= it.len())
+            }
+            _ => None,
+        };
+        let bytes = bytes.filter(|_| is_opened && input.eat(tag::END));
+        Ok((kind, bytes.ok_or_else(Error::malformed)?))
+    }
+
+    /// The numbers that follow `PACKED`, `BYTES` or `ELEMENTS`.
     #[inline]
     fn numbers(&mut self, tag: u8) -> Result<Numbers<'de>> {
-        let tag = if tag == tag::BYTES { tag::U8 } else { self.input.byte()? };
-        let numbers = Numbers::new(tag, self.input.bytes()?)?;
+        let (tag, bytes) = match tag {
+            tag::BYTES => (tag::U8, self.input.bytes()?),
+            tag::PACKED => (self.input.byte()?, self.input.bytes()?),
+            _ => match self.elements()? {
+                (&[tag, ..], bytes) if tag != tag::END => (tag, bytes),
+                _ => {
+                    return Err(Error::new(
+                        "a Frozen of structs or arrays is read only as a Frozen",
+                    ));
+                }
+            },
+        };
+        let numbers = Numbers::new(tag, bytes)?;
         (self.room.containers > 0).then_some(numbers).ok_or_else(Error::too_deep)
     }
 }

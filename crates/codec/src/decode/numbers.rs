@@ -12,7 +12,7 @@ use super::left_over;
 use crate::{Error, Result, tag};
 
 /// A sequence of numbers that have one tag.
-pub(super) struct Numbers<'de> {
+pub(crate) struct Numbers<'de> {
     tag: u8,
     width: usize,
     bytes: &'de [u8],
@@ -20,7 +20,7 @@ pub(super) struct Numbers<'de> {
 
 impl<'de> Numbers<'de> {
     #[inline]
-    pub(super) fn new(tag: u8, bytes: &'de [u8]) -> Result<Self> {
+    pub(crate) fn new(tag: u8, bytes: &'de [u8]) -> Result<Self> {
         let width = tag::width(tag).filter(|&width| bytes.len().is_multiple_of(width));
         Ok(Self { tag, width: width.ok_or_else(Error::malformed)?, bytes })
     }
@@ -30,7 +30,7 @@ impl<'de> Numbers<'de> {
     }
 
     #[inline]
-    pub(super) fn visit<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value> {
+    pub(crate) fn visit<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value> {
         let value = visitor.visit_seq(&mut self)?;
         self.bytes.is_empty().then_some(value).ok_or_else(left_over)
     }

@@ -23,7 +23,7 @@ impl Decoder<'_> {
         match tag {
             tag::SEQ | tag::MAP => _ = self.hint()?,
             tag::STRUCT => _ = self.input.name()?,
-            tag::PACKED | tag::BYTES => {
+            tag::PACKED | tag::BYTES | tag::ELEMENTS => {
                 return Ok(!self.numbers(tag)?.chunks().all(|number| seen.insert(number)));
             }
             _ => return Ok(false),

@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 
+use serde::de::value::{BorrowedBytesDeserializer, MapDeserializer};
 use serde::de::{Deserializer, Error as _, Expected, Unexpected, Visitor};
 
 use super::numbers::Number;
@@ -62,8 +63,14 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         if self.input.eat(tag::SOME) {
             return visitor.visit_some(self.wrapper()?);
         }
-        let tag = self.bare_tag()?;
-        self.visit(tag, visitor)
+        match self.bare_tag()? {
+            tag::ELEMENTS => {
+                let (kind, bytes) = self.elements()?;
+                let [kind, bytes] = [kind, bytes].map(BorrowedBytesDeserializer::new);
+                visitor.visit_map(MapDeserializer::new([(kind, bytes)].into_iter()))
+            }
+            tag => self.visit(tag, visitor),
+        }
     }
 
     /// This is how a struct passes over a field that it does not have.
@@ -154,7 +161,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
         self.refuse_repeats::<V::Value>()?;
         match self.bare_tag()? {
             tag::SEQ => self.visit_elements(visitor),
-            tag @ (tag::PACKED | tag::BYTES) => self.numbers(tag)?.visit(visitor),
+            tag @ (tag::PACKED | tag::BYTES | tag::ELEMENTS) => self.numbers(tag)?.visit(visitor),
             tag => Err(self.refuse(tag, &visitor)),
         }
     }
@@ -229,7 +236,7 @@ impl<'de> Decoder<'de> {
             tag::CHAR => "character",
             tag::LONG_TEXT.. => "string",
             tag::BYTES => "bytes",
-            tag::SEQ | tag::PACKED => "sequence",
+            tag::SEQ | tag::PACKED | tag::ELEMENTS => "sequence",
             tag::MAP => "map",
             tag::STRUCT => "struct",
             tag::UNIT_VARIANT | tag::VARIANT => "enum",

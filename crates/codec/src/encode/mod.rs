@@ -8,6 +8,7 @@ use std::any::type_name;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::elements::MARK;
 use crate::rust_type::{RustType, has_distinct_keys, number_tag, own_name};
 use crate::{Error, Result, tag};
 
@@ -17,7 +18,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()>
     value.serialize(Encoder { out, source: type_name::<T> })
 }
 
-struct Encoder<'a> {
+pub(crate) struct Encoder<'a> {
     out: &'a mut Vec<u8>,
     source: RustType,
 }
@@ -159,7 +160,9 @@ impl Serializer for Encoder<'_> {
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Result<()> {
-        encode(value, self.tag(tag::NAMED).text(name).out)
+        let this =
+            if name == MARK { self.tag(tag::ELEMENTS) } else { self.tag(tag::NAMED).text(name) };
+        encode(value, this.out)
     }
 
     #[inline]

@@ -115,6 +115,7 @@ fn take_control(parts: &mut Parts, peer: PeerId, control: Control) -> Result<(),
         Control::Empty(stream) => inbound.landed(shared, (peer, stream), 0),
         Control::Withdraw(stream) => inbound.take_withdrawal(shared, (peer, stream), false),
         Control::Recall(stream) => inbound.take_withdrawal(shared, (peer, stream), true),
+        Control::Conceal(stream) => inbound.take_concealment(shared, (peer, stream)),
         Control::Revoke(revocation) => {
             let revocation = Revocations::heard(&shared.links, peer, revocation);
             parts.revoke(revocation);

@@ -1,6 +1,6 @@
 //! The calls that send and receive.
 
-use pinwire_memory::{Payload, Span, TypeInfo};
+use pinwire_memory::{Payload, Span, TypeInfo, View};
 
 use super::parts::Parts;
 use super::poll::Engine;
@@ -25,10 +25,22 @@ impl<T: Transport> Engine<T> {
     }
 
     /// Starts a send, behind all earlier ones to the same peer.
-    #[inline(never)]
+    #[inline]
     pub fn start_send(&mut self, to: Address, payload: Payload, mode: SendMode) -> SendId {
+        self.start_gathered_send(to, (payload, Vec::new()), mode)
+    }
+
+    /// Starts to send one message that lies in several places. Only the first part comes back. If there
+    /// are others, no part is empty or a loan, and the message is no gift.
+    #[inline(never)]
+    pub fn start_gathered_send(
+        &mut self,
+        to: Address,
+        parts: (Payload, Vec<View>),
+        mode: SendMode,
+    ) -> SendId {
         self.started += 1;
-        let id = self.parts.outbound.start(&mut self.parts.shared, to, payload, mode);
+        let id = self.parts.outbound.start(&mut self.parts.shared, to, parts, mode);
         self.pump();
         self.parts.outbound.count_stall(to.peer);
         id
@@ -65,7 +77,7 @@ impl<T: Transport> Engine<T> {
         }
         let copy = Span::copy_of(bytes).map_err(|_| Fault::OutOfMemory(bytes.len()))?;
         let id = self.start_send(*to, Payload::Owned(copy), SendMode::default());
-        Ok(self.parts.outbound.abandon(&mut self.parts.shared.notices, id))
+        Ok(self.parts.outbound.abandon(&mut self.parts.shared, id))
     }
 
     /// The short cut for receiving: takes the next frame with no record, if it is ready and is the

@@ -92,7 +92,7 @@ impl<T: Transport> Engine<T> {
     /// Spends an operation's id. A send or an access goes on with nobody to finish it, and a receive
     /// puts any message that it had back, in arrival order.
     ///
-    /// While a loan is with the transport, or there is no memory to copy one, nothing changes and
+    /// While the transport or a peer has a loan, or there is no memory to copy one, nothing changes and
     /// this returns `false`: poll, and try again.
     pub fn abandon(&mut self, op: Op) -> bool {
         let Parts { shared, outbound, inbound, rma, .. } = &mut self.parts;
@@ -101,7 +101,7 @@ impl<T: Transport> Engine<T> {
                 if let Some(peer) = outbound.holder_of_loan(id) {
                     self.transport.let_go_of_stream(peer);
                 }
-                outbound.abandon(&mut shared.notices, id)
+                outbound.abandon(shared, id)
             }
             Op::Receive(id) => inbound.abandon(shared, id),
             Op::Access(id) => rma.abandon(&mut shared.notices, id),

@@ -98,7 +98,7 @@ impl Accesses {
         let held = access.holds_window.then_some(access.window);
         access.result = Some(result);
         if access.is_abandoned {
-            self.0.remove(id.0);
+            notices.dispose(self.0.remove(id.0).data);
         }
         notices.end(Op::Access(id));
         held
@@ -112,7 +112,8 @@ impl Accesses {
 
     /// Says whether it was done, which it cannot be while the access has a loan.
     pub(super) fn abandon(&mut self, id: AccessId, notices: &mut Notices) -> bool {
-        if self.finish(id).is_some() {
+        if let Some((data, _)) = self.finish(id) {
+            notices.dispose(data);
             return true;
         }
         let access = &mut self.0[id.0];

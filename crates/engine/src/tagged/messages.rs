@@ -122,13 +122,24 @@ impl Message {
         is_whole
     }
 
+    /// Gives up the space for the bytes that have not come.
     pub(super) fn begin_read(&mut self) -> Span {
         self.stage = Stage::Reading;
-        mem::take(&mut self.span)
+        if self.filled == 0 { mem::take(&mut self.span) } else { self.span.split_off(self.filled) }
     }
 
-    pub(super) fn end_read(&mut self, span: Span) {
-        (self.span, self.stage) = (span, Stage::Coming);
+    pub(super) fn end_read(&mut self, rest: Span) {
+        self.stage = Stage::Coming;
+        match self.filled {
+            0 => self.span = rest,
+            // Only a read that has failed gives back another span than it took.
+            _ => drop(self.span.join(rest)),
+        }
+    }
+
+    /// Forgets the bytes that were read, since a stream starts at the first.
+    pub(super) fn rewind(&mut self) {
+        self.filled = 0;
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use pinwire_memory::Payload;
+use pinwire_memory::{Payload, View};
 
 use super::credit::{Allowance, Totals};
 use super::rendezvous::Announcements;
-use super::sends::{Cancellation, SendMode, Sends};
+use super::sends::{Cancellation, Send, SendMode, Sends};
 use super::types::TypesTold;
 use crate::envelope::{Address, Context};
 use crate::fault::Fault;
@@ -15,8 +15,8 @@ use crate::links::Progress;
 use crate::notices::{Notices, SendId};
 use crate::shared::Shared;
 use crate::tables::{PerPeer, Trim};
-use crate::transport::{Frames, Limits, PeerId, Refused, StreamId, Transport, Urgency};
-use crate::wire::{self, Answer, Grant, Terms};
+use crate::transport::{Bulk, Frames, Limits, PeerId, Refused, StreamId, Transport, Urgency};
+use crate::wire::{self, Answer, Extent, Grant, Terms};
 
 /// What came of an attempt to send an envelope.
 enum Attempt {
@@ -58,6 +58,14 @@ impl Lane {
     }
 }
 
+/// Exposes all of a message, if it can.
+fn expose(link: &mut impl Bulk, send: &Send, limits: Limits) -> Option<Vec<Extent>> {
+    let extent = |part: &Payload| {
+        Some(Extent { key: link.expose(send.to.peer, part)?, len: part.len() as u64 })
+    };
+    (send.parts().count() <= Extent::most(limits)).then(|| send.parts().map(extent).collect())?
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Outbound {
     sends: Sends,
@@ -88,10 +96,10 @@ impl Outbound {
         &mut self,
         shared: &mut Shared,
         to: Address,
-        payload: Payload,
+        parts: (Payload, Vec<View>),
         mode: SendMode,
     ) -> SendId {
-        let id = self.sends.start(to, payload, mode, &mut shared.notices);
+        let id = self.sends.start(to, parts, mode, &mut shared.notices);
         match shared.admit(Some(to.context), None, Some(to.peer)) {
             Ok(()) => {
                 self.lanes.entry(to.peer).backlog.push_back(id);
@@ -125,7 +133,7 @@ impl Outbound {
     /// Chooses the protocol.
     fn send_envelope(&mut self, link: &mut impl Transport, id: SendId, limits: Limits) -> Attempt {
         let send = self.sends.get_mut(id);
-        let (to, mode, len) = (send.to, send.mode, send.payload.len());
+        let (to, mode, len) = (send.to, send.mode, send.len);
         let lane = self.lanes.entry(to.peer);
         if !lane.types.introduce(to.peer, to.element, link) {
             return Attempt::NoRoom;
@@ -145,22 +153,26 @@ impl Outbound {
             }
         }
         let may_expose = len >= limits.expose && len > limits.frame && !mode.withdrawable;
-        let key = may_expose.then(|| link.expose(to.peer, &send.payload)).flatten();
+        let extents = may_expose.then(|| expose(link, send, limits)).flatten().unwrap_or_default();
+        let is_exposed = !extents.is_empty();
         let terms = match len {
             _ if mode.synchronous => Terms::Synchronous,
-            _ if len > limits.eager || key.is_some() => Terms::Large,
+            _ if len > limits.eager => Terms::Large,
+            // From other memory such a slice or value would not wait for a receive, so this does not.
+            _ if is_exposed && (send.payload.is_loan() || send.has_tail()) => Terms::Starved,
+            _ if is_exposed => Terms::Large,
             _ if lane.allowance.covers(len) => Terms::Eager,
             _ if lane.allowance.may_cover_soon(len) => return Attempt::NoCredit,
             _ => Terms::Starved,
         };
-        if terms == Terms::Eager && len <= limits.frame {
+        if terms == Terms::Eager && len <= limits.frame && !send.has_tail() {
             let is_sent = lane.send_whole(link, &to, &send.payload, Urgency::Soon);
             return if is_sent { Attempt::Sent } else { Attempt::NoRoom };
         }
         if terms != Terms::Eager && !lane.allowance.has_envelope() {
             return Attempt::NoCredit;
         }
-        if !self.announcements.announce(link, (id, send), terms, key) {
+        if !self.announcements.announce(link, (id, send), terms, extents) {
             return Attempt::NoRoom;
         }
         match terms {
@@ -306,7 +318,7 @@ impl Outbound {
     /// Where a send goes, and how many bytes it has.
     pub(crate) fn describe(&self, id: SendId) -> (Address, usize) {
         let send = self.sends.get(id);
-        (send.to, send.payload.len())
+        (send.to, send.len)
     }
 
     #[inline]
@@ -318,8 +330,13 @@ impl Outbound {
         self.sends.finish(id)
     }
 
-    pub(crate) fn abandon(&mut self, notices: &mut Notices, id: SendId) -> bool {
-        self.sends.abandon(id, notices)
+    /// Says whether it was done. A loan that is exposed must first be won back from the receiver.
+    pub(crate) fn abandon(&mut self, shared: &mut Shared, id: SendId) -> bool {
+        let send = self.sends.get(id);
+        let stream = send.stream.filter(|_| send.payload.is_loan());
+        stream.is_none_or(|stream| {
+            self.announcements.conceal(&mut shared.links, send.to.peer, stream)
+        }) && self.sends.abandon(id, &mut shared.notices)
     }
 
     pub(crate) fn mark_stuck(&mut self, id: SendId) {

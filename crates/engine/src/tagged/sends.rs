@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use pinwire_memory::{Payload, Span};
+use pinwire_memory::{Payload, Span, View};
 use slab::Slab;
 
 use crate::envelope::Address;
@@ -39,6 +39,10 @@ pub enum Cancellation {
 pub(crate) struct Send {
     pub(super) to: Address,
     pub(super) payload: Payload,
+    /// More of the message, which lies elsewhere. None is empty or a loan. They go when the send ends.
+    tail: Vec<Payload>,
+    /// Counts the tail too.
+    pub(super) len: usize,
     pub(super) mode: SendMode,
     /// Present once it has been announced.
     pub(super) stream: Option<StreamId>,
@@ -48,6 +52,21 @@ pub(crate) struct Send {
     is_stuck: bool,
     /// A shrink has dealt with its loss.
     is_written_off: bool,
+}
+
+impl Send {
+    /// The message, as the runs of bytes that it lies in.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Payload> {
+        [&self.payload].into_iter().chain(&self.tail)
+    }
+
+    pub(super) fn part(&self, index: usize) -> Option<&Payload> {
+        if index == 0 { Some(&self.payload) } else { self.tail.get(index - 1) }
+    }
+
+    pub(super) fn has_tail(&self) -> bool {
+        !self.tail.is_empty()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -62,14 +81,26 @@ impl Sends {
     pub(super) fn start(
         &mut self,
         to: Address,
-        payload: Payload,
+        (payload, tail): (Payload, Vec<View>),
         mode: SendMode,
         notices: &mut Notices,
     ) -> SendId {
         notices.begin_work();
         let (stream, result, is_abandoned, is_stuck, is_written_off) = Default::default();
-        let send =
-            Send { to, payload, mode, stream, result, is_abandoned, is_stuck, is_written_off };
+        let tail: Vec<_> = tail.into_iter().map(Payload::Shared).collect();
+        let len = tail.iter().fold(payload.len(), |len, part| len + part.len());
+        let send = Send {
+            to,
+            payload,
+            tail,
+            len,
+            mode,
+            stream,
+            result,
+            is_abandoned,
+            is_stuck,
+            is_written_off,
+        };
         SendId(self.sends.insert(send))
     }
 
@@ -95,8 +126,9 @@ impl Sends {
         let send = &mut self.sends[id.0];
         self.stuck -= usize::from(mem::take(&mut send.is_stuck));
         send.result = Some(result);
+        send.tail.drain(..).for_each(|part| notices.dispose(part));
         if send.is_abandoned {
-            self.remove_unseen(id);
+            self.remove_unseen(id, notices);
         }
         notices.end(Op::Send(id));
     }
@@ -110,7 +142,7 @@ impl Sends {
     pub(super) fn abandon(&mut self, id: SendId, notices: &mut Notices) -> bool {
         let send = &mut self.sends[id.0];
         if send.result.is_some() {
-            self.remove_unseen(id);
+            self.remove_unseen(id, notices);
             return true;
         }
         if send.payload.is_loan() {
@@ -161,8 +193,9 @@ impl Sends {
         self.sends.trim();
     }
 
-    fn remove_unseen(&mut self, id: SendId) {
+    fn remove_unseen(&mut self, id: SendId, notices: &mut Notices) {
         let send = self.sends.remove(id.0);
+        notices.dispose(send.payload);
         if let Some(Err(fault)) = send.result
             && !fault.is_deliberate()
             && !send.is_written_off

@@ -9,7 +9,9 @@ mod access;
 mod ids;
 mod sink;
 
-use pinwire_memory::{Payload, RegionId, Span, Words};
+use std::sync::Arc;
+
+use pinwire_memory::{Payload, Region, RegionId, Span, Words};
 
 pub use self::access::{Access, AccessId, Atomic, Pinned, Verb, WindowKey, piece_len};
 pub use self::ids::{Header, Limits, PeerId, ReadId, RemoteKey, StreamId};
@@ -103,6 +105,9 @@ pub trait Frames {
 
 /// Moves large payloads with fewer copies than a stream makes.
 pub trait Bulk {
+    /// Readies a region for exposure and reads, ahead of its first message.
+    fn prepare(&mut self, _region: &Arc<Region>) {}
+
     /// Lets `peer` read `payload` directly, if this transport can. The engine keeps the payload
     /// unchanged until the peer says that it has finished, or the link has closed.
     fn expose(&mut self, _peer: PeerId, _payload: &Payload) -> Option<RemoteKey> {

@@ -8,6 +8,7 @@
 mod rma;
 mod shrink;
 
+use bytemuck::{Pod, Zeroable};
 use pinwire_memory::Fingerprint;
 
 pub use self::rma::RmaFrame;
@@ -32,6 +33,8 @@ const EMPTY: u8 = 14;
 const REVOKE: u8 = 15;
 const RECALL: u8 = 16;
 const KEPT: u8 = 17;
+const CONCEAL: u8 = 18;
+const CONCEALED: u8 = 19;
 const SHRINKING: u8 = 30;
 const SHRINK: u8 = 31;
 
@@ -52,11 +55,27 @@ pub enum Frame<'a> {
 }
 
 /// How an announced message's bytes are to be had.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
     pub stream: StreamId,
     pub terms: Terms,
-    pub key: Option<RemoteKey>,
+    /// Where the bytes can be read, in order. It is empty if they are not exposed.
+    pub extents: Vec<Extent>,
+}
+
+/// A run of exposed bytes, which is not empty.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    pub key: RemoteKey,
+    pub len: u64,
+}
+
+impl Extent {
+    /// How many an announcement can hold, on a link with these limits.
+    pub(crate) fn most(limits: Limits) -> usize {
+        (limits.frame - size_of::<StreamId>()) / size_of::<Self>()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +103,8 @@ pub enum Control {
     Withdraw(StreamId),
     /// The sender would like to take back a message whose bytes the receiver may have.
     Recall(StreamId),
+    /// The sender must have the memory back that it exposed, and will stream a copy if need be.
+    Conceal(StreamId),
     /// These messages will not come, and are not wanted.
     Revoke(Revocation),
     /// No message follows, and none is wanted.
@@ -118,6 +139,8 @@ pub enum Answer {
     Withdrawn = WITHDRAWN,
     /// It is too late for that.
     Kept = KEPT,
+    /// The receiver is not reading the bytes where they were exposed, and never will.
+    Concealed = CONCEALED,
 }
 
 #[inline]
@@ -131,11 +154,18 @@ pub(crate) fn as_whole(header: &Header, len: usize) -> Option<Envelope> {
     (header[0] as u8 == WHOLE && header[3] == len as u64).then(|| envelope_of(header, len))
 }
 
-/// The header, and the payload with its length.
-pub(crate) fn announce(envelope: &Envelope, offer: &Offer) -> (Header, [u8; 32], usize) {
-    let [a, b, c] = offer.key.unwrap_or_default();
-    let payload = bytemuck::cast([offer.stream.0, a, b, c]);
-    (message_header(offer.terms as u8, envelope), payload, if offer.key.is_some() { 32 } else { 8 })
+/// Shows `send` the header and the payload.
+pub(crate) fn announce<R>(
+    envelope: &Envelope,
+    offer: &Offer,
+    send: impl FnOnce(&Header, &[u8]) -> R,
+) -> R {
+    let (header, stream) =
+        (message_header(offer.terms as u8, envelope), offer.stream.0.to_ne_bytes());
+    match bytemuck::cast_slice(&offer.extents) {
+        [] => send(&header, &stream),
+        extents => send(&header, &[&stream, extents].concat()),
+    }
 }
 
 pub(crate) fn type_name(fingerprint: Fingerprint, size: usize, name: &str) -> (Header, &[u8]) {
@@ -152,6 +182,7 @@ pub(crate) fn control(control: Control) -> Header {
         Control::Empty(stream) => (EMPTY, stream.0),
         Control::Withdraw(stream) => (WITHDRAW, stream.0),
         Control::Recall(stream) => (RECALL, stream.0),
+        Control::Conceal(stream) => (CONCEAL, stream.0),
         Control::Goodbye => (GOODBYE, 0),
         Control::Revoke(Revocation { context, first, culprit, reason }) => {
             let first = u64::from(REVOKE) | u64::from(first.0) << 32;
@@ -168,7 +199,8 @@ pub(crate) fn control(control: Control) -> Header {
 pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
     let stream = StreamId(header[1]);
     let size = |word: u64| usize::try_from(word).ok();
-    let announced = |terms| Some(Frame::Announce(envelope(header)?, offer(terms, payload)?));
+    let announced =
+        |terms| Some(Frame::Announce(envelope(header)?, offer(terms, header[3], payload)?));
     let control = match header[0] as u8 {
         WHOLE => return as_whole(header, payload.len()).map(Frame::Whole),
         EAGER => return announced(Terms::Eager),
@@ -191,6 +223,8 @@ pub fn parse<'a>(header: &Header, payload: &'a [u8]) -> Option<Frame<'a>> {
         SHRINKING => Control::Answer(stream, Answer::Shrinking),
         WITHDRAWN => Control::Answer(stream, Answer::Withdrawn),
         KEPT => Control::Answer(stream, Answer::Kept),
+        CONCEALED => Control::Answer(stream, Answer::Concealed),
+        CONCEAL => Control::Conceal(stream),
         EMPTY => Control::Empty(stream),
         WITHDRAW => Control::Withdraw(stream),
         RECALL => Control::Recall(stream),
@@ -227,12 +261,13 @@ fn envelope(header: &Header) -> Option<Envelope> {
     Some(envelope_of(header, isize::try_from(header[3]).ok()?.cast_unsigned()))
 }
 
-fn offer(terms: Terms, payload: &[u8]) -> Option<Offer> {
-    let (stream, key) = payload.split_first_chunk()?;
-    let key = match key {
-        [] => None,
-        _ if terms == Terms::Eager => return None,
-        key => Some(bytemuck::try_pod_read_unaligned(key).ok()?),
-    };
-    Some(Offer { stream: StreamId(u64::from_ne_bytes(*stream)), terms, key })
+fn offer(terms: Terms, len: u64, payload: &[u8]) -> Option<Offer> {
+    let (stream, extents) = payload.split_first_chunk()?;
+    let (extents, []) = extents.as_chunks::<{ size_of::<Extent>() }>() else { return None };
+    let extents: Vec<Extent> = extents.iter().map(|&extent| bytemuck::cast(extent)).collect();
+    let subtract =
+        |rest: u64, extent: &Extent| rest.checked_sub(extent.len).filter(|_| extent.len > 0);
+    let cover_it = terms != Terms::Eager && extents.iter().try_fold(len, subtract) == Some(0);
+    let stream = StreamId(u64::from_ne_bytes(*stream));
+    (extents.is_empty() || cover_it).then_some(Offer { stream, terms, extents })
 }

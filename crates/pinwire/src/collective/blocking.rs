@@ -9,7 +9,7 @@ use super::algorithm::Rest;
 use super::call::Call;
 use super::deal::Fold;
 use super::live::Live;
-use super::parts::{Offer, Source};
+use super::parts::{Dealt, Offer, Source};
 use super::signature::Signature;
 use crate::{Error, Group, Result};
 
@@ -59,7 +59,7 @@ impl Group {
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
     #[cold]
-    fn refuse(&self, signature: &Signature, error: Error) -> Error {
+    pub(super) fn refuse(&self, signature: &Signature, error: Error) -> Error {
         if let Err(inherited) = self.check_origin() {
             return inherited;
         }
@@ -116,15 +116,11 @@ impl Group {
     }
 
     /// Runs a collective of varying lengths, and returns the parts that this rank gets.
-    pub(super) fn run_varying(
-        &self,
-        signature: &Signature,
-        offer: Result<Offer>,
-    ) -> Result<Vec<Span>> {
+    pub(super) fn run_varying(&self, signature: &Signature, offer: Result<Offer>) -> Result<Dealt> {
         let offer = offer.and_then(|offer| self.check_offer(signature, offer));
-        let Offer { input, parts } = offer.map_err(|error| self.refuse(signature, error))?;
+        let Offer { input, dealt } = offer.map_err(|error| self.refuse(signature, error))?;
         let limit = self.endpoint().settings.receive_limit;
-        self.call(signature, async |call| call.run_varying(&input, parts, limit).await)
+        self.call(signature, async |call| call.run_varying(&input, dealt, limit).await)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! A failure is remembered, not returned. From then on transfers do nothing but give their buffers
 //! back, so an algorithm simply runs to its end, and its buffer is whole again.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::{mem, thread};
@@ -39,6 +40,11 @@ pub(super) trait Comm {
         arrived.map(|arrived| arrived.envelope.len)
     }
 
+    /// Whether the call has a timeout.
+    fn has_deadline(&self) -> bool {
+        false
+    }
+
     /// Repeats `step` for a short time, if this is a caller that may block.
     fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Self::Transport>) -> Step<R>) -> Option<R>;
 
@@ -61,7 +67,7 @@ pub(super) struct Call<'a, C: Comm> {
     /// Why this rank joins the agreement round only to make it fail.
     pub(super) refusal: Option<&'a Error>,
     /// The requests that the engine holds.
-    pub(super) open: Vec<Op>,
+    pub(super) open: VecDeque<Op>,
     /// Sends of copies, which are waited for at the end.
     pub(super) posted: Vec<Sending>,
     failure: Option<Box<Failure>>,
@@ -76,7 +82,7 @@ impl<'a, C: Comm> Call<'a, C> {
         signature: &'a Signature,
         number: u64,
     ) -> Self {
-        let (open, posted) = (Vec::new(), Vec::new());
+        let (open, posted) = (VecDeque::new(), Vec::new());
         let revoked = |&revocation| Box::new(Failure::Fault(Fault::Revoked(revocation)));
         Self {
             comm,
@@ -143,7 +149,8 @@ impl<'a, C: Comm> Call<'a, C> {
             self.fail(Failure::Timeout(self.state.members[rank]));
             self.comm.with(|engine| engine.cancel(op));
         }
-        self.open.retain(|&open| open != op);
+        // They mostly end in the order that they began, so this is quick however many there are.
+        self.open.iter().position(|&open| open == op).map(|index| self.open.remove(index));
         let has_ended = self.comm.with(|engine| engine.has_ended(op));
         if !has_ended {
             self.abandon(op);

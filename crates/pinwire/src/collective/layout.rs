@@ -5,6 +5,8 @@
 const RADIX: usize = 8;
 const DIRECT_ON_ONE_HOST: usize = 4;
 const DIRECT_BETWEEN_HOSTS: usize = 3;
+/// The largest group whose round can be direct.
+pub(super) const MOST_DIRECT: usize = DIRECT_ON_ONE_HOST;
 
 /// Some of a group's ranks, this one among them.
 #[derive(Clone, Debug)]

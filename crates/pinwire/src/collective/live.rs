@@ -79,6 +79,10 @@ impl Comm for Live<'_> {
         arrived.map(|arrived| arrived.envelope.len)
     }
 
+    fn has_deadline(&self) -> bool {
+        self.deadline.is_some()
+    }
+
     #[inline]
     fn spin<R>(&mut self, step: impl FnMut(&mut Engine<Fabric>) -> Step<R>) -> Option<R> {
         if !self.may_block {

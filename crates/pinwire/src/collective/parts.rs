@@ -49,12 +49,20 @@ impl Deref for Source {
 #[derive(Default)]
 pub(super) struct Offer {
     pub(super) input: Source,
+    pub(super) dealt: Dealt,
+}
+
+/// The parts that a rank sends or gets.
+#[derive(Default)]
+pub(super) struct Dealt {
     pub(super) parts: Vec<Span>,
+    /// The other rank of each, in a sparse exchange.
+    pub(super) ranks: Vec<usize>,
 }
 
 impl Offer {
     pub(super) fn input(input: Source) -> Self {
-        Self { input, parts: Vec::new() }
+        Self { input, dealt: Dealt::default() }
     }
 
     pub(super) fn owned_input(input: impl Into<Span>) -> Self {
@@ -62,7 +70,13 @@ impl Offer {
     }
 
     pub(super) fn parts(parts: impl IntoIterator<Item: Into<Span>>) -> Self {
-        Self { input: Source::None, parts: parts.into_iter().map(Into::into).collect() }
+        let parts = parts.into_iter().map(Into::into).collect();
+        Self { input: Source::None, dealt: Dealt { parts, ranks: Vec::new() } }
+    }
+
+    pub(super) fn sparse(parts: impl IntoIterator<Item = (usize, impl Into<Span>)>) -> Self {
+        let (ranks, parts) = parts.into_iter().map(|(rank, part)| (rank, part.into())).unzip();
+        Self { input: Source::None, dealt: Dealt { parts, ranks } }
     }
 }
 

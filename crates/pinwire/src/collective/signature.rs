@@ -20,6 +20,7 @@ pub(super) enum Kind {
     AllGather,
     Scatter,
     AllToAll,
+    Sparse,
     Split,
     Duplicate,
     /// The first and the second gathering that make a window.
@@ -42,6 +43,7 @@ impl Kind {
             Self::AllGather => "all_gather",
             Self::Scatter => "scatter",
             Self::AllToAll => "all_to_all",
+            Self::Sparse => "exchange_sparse",
             Self::Split => "split",
             Self::Duplicate => "duplicate",
             Self::Window => "window",
@@ -60,6 +62,8 @@ pub(super) struct Signature {
     /// The elements in one rank's part. Absent if that may vary. For a sync, which window.
     pub(super) len: Option<usize>,
     pub(super) operation: Option<Operation>,
+    /// Whether parts of varying lengths go to the caller's storage.
+    pub(super) fills_storage: bool,
 }
 
 impl Signature {
@@ -76,7 +80,7 @@ impl Signature {
 
     #[inline]
     pub(super) fn varying(kind: Kind, element: &'static TypeInfo) -> Self {
-        Self { kind, root: None, element, len: None, operation: None }
+        Self { kind, root: None, element, len: None, operation: None, fills_storage: false }
     }
 
     #[inline]
@@ -106,7 +110,7 @@ impl Signature {
         let operation = self.operation.map_or(0, |operation| operation as u64 + 1);
         let root = self.root.unwrap_or(0) as u64;
         let what = mix(self.element.fingerprint.0, self.kind as u64 | operation << 8 | root << 16);
-        mix(what, self.len.map_or(u64::MAX, |len| len as u64))
+        mix(what, self.len.map_or(u64::MAX - u64::from(self.fills_storage), |len| len as u64))
     }
 }
 
@@ -128,6 +132,8 @@ impl fmt::Display for Signature {
             (Kind::Window | Kind::WindowRoutes, _) => {}
             (Kind::Sync, Some(number)) => write!(f, " of the window made by collective {number}")?,
             (_, Some(len)) => write!(f, " of {len} × {element}")?,
+            (Kind::Sparse, _) => write!(f, " of {element}")?,
+            _ if self.fills_storage => write!(f, "_varying_into of {element}")?,
             _ if self.element.fingerprint == VALUE.fingerprint => f.write_str("_value")?,
             _ => write!(f, "_varying of {element}")?,
         }

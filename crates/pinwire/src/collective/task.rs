@@ -21,7 +21,7 @@ use super::blocking::run_to_end;
 use super::call::Call;
 use super::deal::Fold;
 use super::live::Live;
-use super::parts::{Offer, Source};
+use super::parts::{Dealt, Offer, Parts, Source};
 use super::signature::Signature;
 use super::state::CollectiveState;
 use crate::startup::GroupContext;
@@ -36,18 +36,21 @@ pub(super) struct Ending {
     pub(super) input: Source,
     pub(super) data: Span,
     pub(super) result: Result<()>,
-    /// What a call of varying lengths got, until it is unpacked into `value`.
-    parts: Vec<Span>,
+    /// Those of the parts that were stored in `data`, if they vary.
+    pub(super) lengths: Vec<usize>,
+    /// What any other call of varying lengths got, until it is unpacked into `value`.
+    parts: Dealt,
     value: Option<Box<dyn Any + Send>>,
 }
 
 /// The type is hidden so that a request is `Send` whatever it yields.
-type Unpack = Box<dyn FnOnce(&Group, Vec<Span>) -> Result<Box<dyn Any + Send>> + Send + Sync>;
+type Unpack = Box<dyn FnOnce(&Group, Dealt) -> Result<Box<dyn Any + Send>> + Send + Sync>;
 
 /// What a call needs besides its input.
 enum Work {
     Fixed(Span, Box<Fold<'static>>),
-    Varying(Vec<Span>),
+    Varying(Dealt),
+    Stored(Span, Option<Parts>),
 }
 
 type Body = Pin<Box<dyn Future<Output = Ending> + Send>>;
@@ -268,14 +271,21 @@ impl Group {
     ) -> Request<T> {
         let checked = self.check_lengths(&signature, input.len(), data.len());
         let task = self.spawn(signature, checked.err(), input, Work::Fixed(data, fold));
-        Request::running(Running {
-            group: self.clone(),
-            task,
-            signature,
-            unpack: None,
-            convert,
-            awaited_since: None,
-        })
+        self.request_for(task, signature, None, convert)
+    }
+
+    /// Starts a collective of varying lengths that fills the caller's storage.
+    pub(super) fn start_stored<T>(
+        &self,
+        signature: Signature,
+        (input, storage): (Source, Span),
+        parts: Result<Option<Parts>>,
+        convert: fn(Ending) -> Result<T>,
+    ) -> Request<T> {
+        let (parts, refusal) =
+            parts.map_or_else(|error| (None, Some(error)), |parts| (parts, None));
+        let task = self.spawn(signature, refusal, input, Work::Stored(storage, parts));
+        self.request_for(task, signature, None, convert)
     }
 
     /// Starts a collective of varying lengths. `unpack` runs on the thread that waits for it.
@@ -283,20 +293,31 @@ impl Group {
         &self,
         signature: Signature,
         offer: Result<Offer>,
-        unpack: impl FnOnce(&Self, Vec<Span>) -> Result<T> + Send + Sync + 'static,
+        unpack: impl FnOnce(&Self, Dealt) -> Result<T> + Send + Sync + 'static,
     ) -> Request<T> {
         let (offer, refusal) = match offer.and_then(|offer| self.check_offer(&signature, offer)) {
             Ok(offer) => (offer, None),
             Err(error) => (Offer::default(), Some(error)),
         };
-        let task = self.spawn(signature, refusal, offer.input, Work::Varying(offer.parts));
+        let task = self.spawn(signature, refusal, offer.input, Work::Varying(offer.dealt));
         let unpack: Unpack = Box::new(|group, parts| Ok(Box::new(unpack(group, parts)?)));
         let convert = |ending: Ending| {
             ending.result?;
             let value = ending.value.and_then(|value| value.downcast().ok()).map(|value| *value);
             value.ok_or_else(|| Error::new(ErrorKind::BadArgument, "the request has no result"))
         };
-        let (group, unpack) = (self.clone(), Some(unpack));
+        self.request_for(task, signature, Some(unpack), convert)
+    }
+
+    #[inline]
+    fn request_for<T>(
+        &self,
+        task: Arc<Task>,
+        signature: Signature,
+        unpack: Option<Unpack>,
+        convert: fn(Ending) -> Result<T>,
+    ) -> Request<T> {
+        let group = self.clone();
         Request::running(Running { group, task, signature, unpack, convert, awaited_since: None })
     }
 
@@ -313,21 +334,25 @@ impl Group {
             let Base { driver, state, .. } = &*base.0;
             let mut call = Call::new(Live::new(driver, state, false), state, &signature, number);
             call.refusal = refusal.as_ref();
+            let mut lengths = Vec::new();
             match &mut work {
                 _ if refusal.is_some() => _ = Box::pin(call.agree()).await,
                 Work::Fixed(data, fold) => call.run(&input, data, &mut **fold).await,
                 Work::Varying(parts) => {
                     *parts = Box::pin(call.run_varying(&input, mem::take(parts), limit)).await;
                 }
+                Work::Stored(data, parts) => {
+                    lengths = Box::pin(call.run_stored(&input, parts.as_ref(), data)).await;
+                }
             }
             let result = call.finish().await;
             drop(call);
             let result = refusal.map_or(result, |error| Err(error.during(signature)));
             let (data, parts) = match &mut work {
-                Work::Fixed(data, _) => (mem::take(data), Vec::new()),
+                Work::Fixed(data, _) | Work::Stored(data, _) => (mem::take(data), Dealt::default()),
                 Work::Varying(parts) => (Span::default(), mem::take(parts)),
             };
-            Ending { input, data, result, parts, value: None }
+            Ending { input, data, result, lengths, parts, value: None }
         });
         let state = Mutex::new(State::Running(body, None));
         let task = Arc::new(Task { state, is_woken: AtomicBool::new(true) });

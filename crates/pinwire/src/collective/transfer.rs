@@ -122,11 +122,17 @@ impl<C: Comm> Call<'_, C> {
     /// Receives into borrowed bytes, and says whether the message had just their length.
     #[inline]
     pub(super) async fn collect(&mut self, from: usize, into: &mut [u8]) -> bool {
+        self.collect_at_most(from, into).await == Some(into.len())
+    }
+
+    /// Receives into the start of borrowed bytes, and returns the length of a message that fits.
+    #[inline]
+    pub(super) async fn collect_at_most(&mut self, from: usize, into: &mut [u8]) -> Option<usize> {
         if self.has_failed() {
-            return false;
+            return None;
         }
         match self.collect_now(from, into) {
-            Some(len) => len == into.len(),
+            len @ Some(_) => len,
             None => Box::pin(self.collect_by_request(from, into)).await,
         }
     }
@@ -158,7 +164,7 @@ impl<C: Comm> Call<'_, C> {
         })?
     }
 
-    async fn collect_by_request(&mut self, from: usize, into: &mut [u8]) -> bool {
+    async fn collect_by_request(&mut self, from: usize, into: &mut [u8]) -> Option<usize> {
         let mut room = into.len();
         loop {
             let receiving = self.receive(from, self.scratch(room));
@@ -169,14 +175,13 @@ impl<C: Comm> Call<'_, C> {
                     room = arrived.envelope.len;
                 }
                 (_, Err(fault)) => self.fail(Failure::Fault(fault)),
-                (span, Ok(len)) if len == into.len() => {
-                    copy_bytes(into, &span);
-                    return true;
+                (span, Ok(len)) => {
+                    copy_bytes(into.get_mut(..len)?, &span[..len]);
+                    return Some(len);
                 }
-                (_, Ok(_)) => return false,
             }
             if self.has_failed() {
-                return false;
+                return None;
             }
         }
     }
@@ -230,9 +235,13 @@ impl<C: Comm> Call<'_, C> {
         if self.has_failed() {
             return Sending { id: Err(payload), to, len };
         }
-        let (address, mode) = (self.address(to, element), SendMode { gift, ..SendMode::default() });
+        // A slice that is exposed cannot be had back from a rank that is stopped, so a call that must end
+        // in time keeps it in reach.
+        let withdrawable = payload.is_loan() && self.comm.has_deadline();
+        let (address, mode) =
+            (self.address(to, element), SendMode { gift, withdrawable, synchronous: false });
         let id = self.comm.with(|engine| engine.start_send(address, payload, mode));
-        self.open.push(Op::Send(id));
+        self.open.push_back(Op::Send(id));
         Sending { id: Ok(id), to, len }
     }
 
@@ -242,7 +251,7 @@ impl<C: Comm> Call<'_, C> {
         }
         let filter = self.state.filter(from, self.number);
         let id = self.comm.with(|engine| engine.start_receive(filter, target, span));
-        self.open.push(Op::Receive(id));
+        self.open.push_back(Op::Receive(id));
         Receiving { id: Ok(id), from, len }
     }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::decode::Decoded;
 use super::{Request, State};
 use crate::Result;
 
@@ -18,6 +17,12 @@ pub fn wait_all<R: Requests>(requests: R) -> Result<R::Output> {
     requests.wait_all()
 }
 
+/// Moves things along, and says whether all of the requests have ended. It takes no results:
+/// [`wait_all`] then returns them at once.
+pub fn test_all(requests: &mut impl Requests) -> bool {
+    requests.test_all()
+}
+
 /// What [`wait_all`] takes: a `Vec` or array of requests, or a tuple of up to eight.
 pub trait Requests: sealed::Sealed {
     /// Their results.
@@ -25,6 +30,9 @@ pub trait Requests: sealed::Sealed {
 
     #[doc(hidden)]
     fn wait_all(self) -> Result<Self::Output>;
+
+    #[doc(hidden)]
+    fn test_all(&mut self) -> bool;
 }
 
 mod sealed {
@@ -106,6 +114,25 @@ fn settle_first<R, P: Pending + ?Sized>(
     Ok(())
 }
 
+/// Waits until each has ended, unless one fails. It leaves the results of the others.
+#[inline]
+pub(crate) fn settle_each<R, T>(
+    requests: &mut [R],
+    get: fn(&mut R) -> &mut Request<T>,
+) -> Result<()> {
+    settle_all(requests, get)
+}
+
+/// Polls only until it meets one that goes on. It still looks at the rest, as that acts on their
+/// timeouts and lets stuck sends end.
+fn test_slice<T>(requests: &mut [Request<T>]) -> bool {
+    requests.iter_mut().fold(true, test_next)
+}
+
+fn test_next<T>(have_ended: bool, request: &mut Request<T>) -> bool {
+    (if have_ended { request.test() } else { request.has_ended(false) }) && have_ended
+}
+
 /// Waits for every request, and gives `keep` their results in order, unless any fails.
 #[inline]
 fn wait_for_slice<T>(requests: &mut [Request<T>], mut keep: impl FnMut(usize, T)) -> Result<()> {
@@ -113,8 +140,8 @@ fn wait_for_slice<T>(requests: &mut [Request<T>], mut keep: impl FnMut(usize, T)
     // Values can still fail, so nothing is kept until they have all been decoded.
     let mut values = Vec::new();
     for (index, request) in requests.iter_mut().enumerate() {
-        if let State::Value(op, decode) = &mut request.0 {
-            values.push((index, Decoded::of(op, *decode)?));
+        if let Some(decoded) = request.decode()? {
+            values.push((index, decoded));
         }
     }
     values.reverse();
@@ -136,6 +163,10 @@ impl<T> Requests for Vec<Request<T>> {
         let mut results = Vec::with_capacity(self.len());
         wait_for_slice(&mut self, |_, result| results.push(result)).map(|()| results)
     }
+
+    fn test_all(&mut self) -> bool {
+        test_slice(self)
+    }
 }
 
 impl<T, const N: usize> sealed::Sealed for [Request<T>; N] {}
@@ -147,6 +178,10 @@ impl<T, const N: usize> Requests for [Request<T>; N] {
         let mut results = [const { None }; N];
         wait_for_slice(&mut self, |index, result| results[index] = Some(result))?;
         Ok(results.map(|result| result.expect("every request has given its result")))
+    }
+
+    fn test_all(&mut self) -> bool {
+        test_slice(self)
     }
 }
 
@@ -161,6 +196,12 @@ macro_rules! tuples {
                 settle_all(&mut [$(&mut self.$index as &mut dyn Pending),+], |request| &mut **request)?;
                 let decoded = ($(self.$index.decode()?,)+);
                 Ok(($(self.$index.finish_with(decoded.$index)?,)+))
+            }
+
+            fn test_all(&mut self) -> bool {
+                let have_ended = true;
+                $(let have_ended = test_next(have_ended, &mut self.$index);)+
+                have_ended
             }
         }
     )+};

@@ -47,6 +47,16 @@ pub fn wait_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)>
     Some((index, requests.remove(index).wait()))
 }
 
+/// As [`wait_any`], but moves things along once and returns `None` if no request has ended.
+pub fn test_any<T>(requests: &mut Vec<Request<T>>) -> Option<(usize, Result<T>)> {
+    let takes_first = may_move_all(requests.len());
+    let Some(index) = find_ended(requests, takes_first) else {
+        requests.first()?.group()?.driver().give_way();
+        return None;
+    };
+    Some((index, requests.remove(index).wait()))
+}
+
 /// Polls each engine once on the way.
 fn find_ended<T>(requests: &mut [Request<T>], takes_first: bool) -> Option<usize> {
     if !takes_first {

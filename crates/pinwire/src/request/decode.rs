@@ -5,6 +5,7 @@ use pinwire_memory::Span;
 use serde::de::DeserializeOwned;
 
 use super::{PendingOp, Request, State, exact, spent};
+use crate::value::Message;
 use crate::{Group, Result, Status};
 
 pub(super) type Decode<T> = fn(&mut Taken) -> Result<T>;
@@ -13,20 +14,19 @@ pub(super) type Decode<T> = fn(&mut Taken) -> Result<T>;
 pub(super) struct Taken {
     group: Group,
     arrived: Arrived,
-    bytes: Option<Span>,
+    message: Option<Message>,
 }
 
 impl Taken {
     fn decode<T: DeserializeOwned>(&mut self) -> Result<(T, Status)> {
-        let value =
-            self.group.decode_message(&self.arrived, self.bytes.as_ref().ok_or_else(spent)?)?;
-        Ok((value, self.group.status(&self.arrived, 1)))
+        let (status, message) = (self.group.status(&self.arrived, 1), self.message.as_mut());
+        Ok((self.group.decode_message(status.source, message.ok_or_else(spent)?)?, status))
     }
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        let Some(bytes) = self.bytes.take() else { return };
+        let Some(bytes) = self.message.take().map(Message::into_span) else { return };
         self.group.driver().with(|engine| {
             let message = engine.restore(self.arrived, bytes);
             engine.release(message);
@@ -43,8 +43,10 @@ pub(crate) fn decode_or_put_back<T: DeserializeOwned>(
 ) -> Result<(T, Status)> {
     let status = group.status(&arrived, 1);
     let bytes = &bytes[..status.len];
-    let put_back =
-        |_: &_| drop(Taken { group: group.clone(), arrived, bytes: Some(bytes.to_vec().into()) });
+    let put_back = |_: &_| {
+        let message = Some(Message::Owned(bytes.to_vec().into()));
+        drop(Taken { group: group.clone(), arrived, message });
+    };
     Ok((group.decode(status.source, bytes).inspect_err(put_back)?, status))
 }
 
@@ -54,12 +56,13 @@ pub(super) struct Decoded<T>(T, Taken);
 impl<T> Decoded<T> {
     pub(super) fn of(op: &mut PendingOp, decode: Decode<T>) -> Result<Self> {
         let (arrived, bytes) = exact(op)?;
-        let mut taken = Taken { group: op.group().clone(), arrived, bytes: Some(bytes) };
+        let message = Some(Message::Owned(bytes));
+        let mut taken = Taken { group: op.group().clone(), arrived, message };
         Ok(Self(decode(&mut taken)?, taken))
     }
 
     pub(super) fn keep(mut self) -> T {
-        self.1.bytes = None;
+        self.1.message = None;
         self.0
     }
 }
@@ -79,8 +82,11 @@ impl<T> Request<T> {
     /// Decodes the message of a receive that has ended, if it is a value.
     #[inline]
     pub(super) fn decode(&mut self) -> Result<Option<Decoded<T>>> {
-        let State::Value(op, decode) = &mut self.0 else { return Ok(None) };
-        Decoded::of(op, *decode).map(Some)
+        match &mut self.0 {
+            State::Value(op, decode) => Decoded::of(op, *decode).map(Some),
+            State::Mapped(mapped) => mapped.decode().map(|()| None),
+            _ => Ok(None),
+        }
     }
 
     /// Follows [`Request::decode`].

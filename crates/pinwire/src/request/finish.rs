@@ -34,8 +34,8 @@ pub(crate) fn give_back_on_failure<T: Plain>() -> FinishSend<()> {
     FinishSend { later, refused: holding::<Buf<T>>, keeps_buffer: false }
 }
 
-pub(crate) fn give_nothing() -> FinishSend<()> {
-    let later = |op: &mut PendingOp| op.sent().1.map(drop);
+pub(crate) fn give_nothing<T: Default>() -> FinishSend<T> {
+    let later = |op: &mut PendingOp| op.sent().1.map(|_| T::default());
     FinishSend { later, refused: |_, error| error, keeps_buffer: false }
 }
 
@@ -63,6 +63,13 @@ pub(crate) fn filled<B: BufferMut>(op: &mut PendingOp) -> Result<(B, Status)> {
         Ok(arrived) => Ok((buffer, op.group().status(&arrived, size_of::<B::Element>()))),
         Err(fault) => Err(op.explain(*fault).holding(buffer)),
     }
+}
+
+/// Ends a receive into a loan, which is dropped if it fails.
+pub(crate) fn lent<T: Plain>(op: &mut PendingOp) -> Result<(Span, Status)> {
+    let Received { span, result, .. } = op.received()?;
+    let arrived = result.map_err(|fault| op.explain(*fault))?;
+    Ok((span, op.group().status(&arrived, size_of::<T>())))
 }
 
 pub(crate) fn allocated<B: BufferMut>(op: &mut PendingOp) -> Result<(B, Status)> {

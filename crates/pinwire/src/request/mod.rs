@@ -5,6 +5,7 @@ mod all;
 mod any;
 mod decode;
 mod finish;
+mod map;
 mod pending;
 
 use std::pin::Pin;
@@ -13,16 +14,18 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use pinwire_engine::{Address, Arrived, Filter, Op, ReceiveId, SendId, SendMode, Target};
-use pinwire_memory::{Payload, Sendable, Span, TypeInfo};
+use pinwire_memory::{Payload, Sendable, Span, TypeInfo, View};
 use pinwire_runtime::yield_to_runtime;
 
-pub use self::all::{Requests, wait_all};
-pub use self::any::wait_any;
+pub(crate) use self::all::settle_each;
+pub use self::all::{Requests, test_all, wait_all};
+pub use self::any::{test_any, wait_any};
 pub(crate) use self::decode::decode_or_put_back;
 use self::decode::{Decode, Decoded};
 pub(crate) use self::finish::*;
-pub(crate) use self::pending::PendingOp;
-use self::pending::{finish_receive, spent};
+use self::map::Mapped;
+use self::pending::finish_receive;
+pub(crate) use self::pending::{PendingOp, spent};
 use crate::collective::Running;
 use crate::startup::Engine;
 use crate::{Error, Group, Result};
@@ -42,6 +45,7 @@ enum State<T> {
     /// The receive of a serde value.
     Value(PendingOp, Decode<T>),
     Collective(Box<Running<T>>),
+    Mapped(Box<dyn Mapped<T>>),
     Failed(Error),
     Spent,
 }
@@ -83,6 +87,7 @@ impl<T> Request<T> {
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
         match &mut self.0 {
             State::Collective(running) => running.wait_at_most(timeout),
+            State::Mapped(mapped) => mapped.wait_timeout(timeout),
             _ => self.pending().is_none_or(|op| op.wait_at_most(timeout)),
         }
     }
@@ -95,7 +100,10 @@ impl<T> Request<T> {
     /// buffer. To cancel the send of a large [`Buf`](crate::Buf), or a synchronous one that a receive
     /// has asked for, takes an answer from the receiver's process, though not from its program.
     pub fn cancel(&mut self) -> bool {
-        self.pending().is_some_and(PendingOp::cancel)
+        match &mut self.0 {
+            State::Mapped(mapped) => mapped.cancel(),
+            _ => self.pending().is_some_and(PendingOp::cancel),
+        }
     }
 
     #[inline(always)]
@@ -161,6 +169,7 @@ impl<T> Request<T> {
     pub(crate) fn has_ended(&mut self, polls: bool) -> bool {
         match &mut self.0 {
             State::Collective(running) => running.test(polls),
+            State::Mapped(mapped) => mapped.has_ended(polls),
             _ => self.pending().is_none_or(|op| op.test(polls)),
         }
     }
@@ -170,6 +179,7 @@ impl<T> Request<T> {
     pub(crate) fn poll_failure(&mut self) -> Option<bool> {
         match &mut self.0 {
             State::Collective(running) => running.test(true).then(|| running.settle()),
+            State::Mapped(mapped) => mapped.poll_failure(),
             State::Failed(_) | State::Spent => Some(true),
             State::Pending(op, _) | State::Value(op, _) if op.group().is_inherited() => Some(true),
             State::Pending(op, _) | State::Value(op, _) => op.poll_failure(),
@@ -184,7 +194,21 @@ impl<T> Request<T> {
     fn has_ended_or_wakes(&mut self, waker: &Waker) -> bool {
         match &mut self.0 {
             State::Collective(running) => running.has_ended(Some(waker)),
+            State::Mapped(mapped) => mapped.has_ended_or_wakes(waker),
             _ => self.pending().is_none_or(|op| op.has_ended_or_wakes(waker)),
+        }
+    }
+
+    /// Polls as a future does, and says whether it has ended. If not, `waker` is woken.
+    #[inline]
+    fn poll_end(&mut self, waker: &Waker) -> bool {
+        match &mut self.0 {
+            State::Pending(op, _) | State::Value(op, _) => {
+                op.group().is_inherited() || op.poll(waker)
+            }
+            State::Collective(running) => running.poll(waker),
+            State::Mapped(mapped) => mapped.poll_end(waker),
+            _ => true,
         }
     }
 
@@ -193,6 +217,7 @@ impl<T> Request<T> {
         match &self.0 {
             State::Pending(op, _) | State::Value(op, _) => Some(op.group()),
             State::Collective(running) => Some(running.group()),
+            State::Mapped(mapped) => mapped.group(),
             _ => None,
         }
     }
@@ -201,6 +226,7 @@ impl<T> Request<T> {
         match &self.0 {
             State::Pending(op, _) | State::Value(op, _) => op.awaited(),
             State::Collective(running) => running.awaited(),
+            State::Mapped(mapped) => mapped.awaited(),
             _ => String::new(),
         }
     }
@@ -213,7 +239,7 @@ impl<T> Request<T> {
                 return Some(op).filter(|op| !op.group().is_inherited());
             }
             State::Ready(_, group) => flush(group),
-            State::Collective(_) | State::Failed(_) | State::Spent => {}
+            State::Collective(_) | State::Mapped(_) | State::Failed(_) | State::Spent => {}
         }
         None
     }
@@ -231,6 +257,19 @@ impl<T> Request<T> {
     }
 }
 
+impl Request<()> {
+    /// The send of a value that lies in several places.
+    pub(crate) fn gathered(group: &Group, sending: &Sending, head: Span, tail: Vec<View>) -> Self {
+        if let Err(error) = group.check_origin() {
+            return Self::failed(error);
+        }
+        let parts = (Payload::Owned(head), tail);
+        let id = group.driver().lock().start_gathered_send(sending.to, parts, sending.mode);
+        let op = PendingOp::new(group, Op::Send(id), sending.timeout, true);
+        Self(State::Pending(op, give_nothing().later))
+    }
+}
+
 impl<T> State<T> {
     /// The rarer cases of [`Request::wait`], which are kept out of its callers.
     #[inline(never)]
@@ -238,6 +277,7 @@ impl<T> State<T> {
         match self {
             Self::Value(mut op, decode) => Decoded::of(&mut op, decode).map(Decoded::keep),
             Self::Collective(mut running) => running.finish().unwrap_or_else(|| Err(spent())),
+            Self::Mapped(mut mapped) => mapped.finish(),
             Self::Failed(error) => Err(error),
             Self::Ready(..) | Self::Pending(..) | Self::Spent => Err(spent()),
         }
@@ -294,14 +334,7 @@ impl<T> Future for Request<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let has_ended = !yield_to_runtime(context.waker())
-            && match &mut self.0 {
-                State::Pending(op, _) | State::Value(op, _) => {
-                    op.group().is_inherited() || op.poll(context.waker())
-                }
-                State::Collective(running) => running.poll(context.waker()),
-                _ => true,
-            };
+        let has_ended = !yield_to_runtime(context.waker()) && self.poll_end(context.waker());
         if has_ended { Poll::Ready(self.finish()) } else { Poll::Pending }
     }
 }

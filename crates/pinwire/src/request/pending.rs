@@ -335,7 +335,7 @@ pub(super) fn finish_send(
 }
 
 #[cold]
-pub(super) fn spent() -> Error {
+pub(crate) fn spent() -> Error {
     Error::new(ErrorKind::BadArgument, "the request has given its result already")
 }
 

@@ -8,6 +8,7 @@ mod errors;
 mod groups;
 mod operators;
 mod tour;
+mod varying;
 
 use std::time::Duration;
 

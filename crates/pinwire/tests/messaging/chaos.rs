@@ -3,11 +3,13 @@
 //! Free blocks are poisoned and checked in test builds, and every buffer that comes back is written
 //! over at once, so memory that is let go too early shows as a corrupt message or an abort.
 
+use std::hint::black_box;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{mem, thread};
+use std::{io, mem, thread};
 
-use pinwire::{Buf, ErrorKind, Group, Request, Result};
+use pinwire::{Buf, ErrorKind, Frozen, Group, Request, Result, Scope, ScopedRequest};
 use pinwire_sim::Chooser;
 
 use crate::harness::*;
@@ -42,13 +44,54 @@ fn unwind_with<T>(held: T) {
     panic::catch_unwind(AssertUnwindSafe(unwind)).unwrap_err();
 }
 
-/// `None` if the operation was stopped in time.
+/// `None` if the operation was stopped in time, or met the other sort of message.
 fn unless_stopped<T>(result: Result<T>) -> Option<T> {
     result
         .inspect_err(|error| {
-            assert!(matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Cancelled), "{error}")
+            use ErrorKind::{Cancelled, Timeout, WrongType};
+            let is_mismatched = error.kind() == WrongType && error.to_string().contains("asks for");
+            assert!(matches!(error.kind(), Timeout | Cancelled) || is_mismatched, "{error}")
         })
         .ok()
+}
+
+/// Bytes that are written over as soon as they are let go.
+struct Overwritten<B: AsMut<[u8]>>(B);
+
+impl AsRef<[u8]> for Overwritten<Vec<u8>> {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl<B: AsMut<[u8]>> Drop for Overwritten<B> {
+    fn drop(&mut self) {
+        black_box(self.0.as_mut()).fill(0x55);
+    }
+}
+
+/// Runs one operation in a scope that ends in any way. Returns its result if it was waited for.
+fn in_scope<'env, T>(
+    world: &Group,
+    dice: &Chooser,
+    start: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> ScopedRequest<'scope, 'env, T>,
+) -> Option<T> {
+    let scope = || {
+        world.scope(|scope| {
+            let mut request = start(scope);
+            (0..dice.pick(&[0, 1, 20, 500])).for_each(|_| _ = request.test());
+            match dice.below(4) {
+                0 => return Ok(unless_stopped(request.wait())),
+                1 => mem::forget(request),
+                _ => {}
+            }
+            match dice.one_in(2) {
+                true => Err(io::Error::other("the program has failed").into()),
+                false => panic::resume_unwind(Box::new(())),
+            }
+        })
+    };
+    panic::catch_unwind(AssertUnwindSafe(scope)).ok()?.ok()?
 }
 
 /// Says whether the message is to be delivered.
@@ -72,11 +115,29 @@ fn send(world: &Group, dice: &Chooser, len: usize) -> bool {
     let to = world.to(1 - world.rank());
     let to = if dice.one_in(4) { to.synchronous() } else { to };
     let buf = || pattern_buf(world, len, len);
-    match dice.below(5) {
-        0 => meddle(to.start_send(pattern(len, len)), dice),
+    let (vec, registered) = (|| pattern(len, len), || world.register(pattern(len, len)).unwrap());
+    match dice.below(13) {
+        0 => meddle(to.start_send(vec()), dice),
         1 => meddle(to.start_send(buf()), dice),
         2 => meddle(to.start_send(buf().freeze()), dice),
         3 => meddle(to.start_give(buf()), dice),
+        4 => meddle(to.start_send(vec().into_boxed_slice()), dice),
+        5 => meddle(to.start_send(Arc::<[u8]>::from(vec())), dice),
+        6 => meddle(to.start_send(Frozen::from_owner(Overwritten(vec()))), dice),
+        7 => meddle(to.start_send(registered()), dice),
+        8 => {
+            let whole = if dice.one_in(2) { buf() } else { registered() }.freeze();
+            meddle(to.start_send_value(&[whole.slice(..len / 2), whole.slice(len / 2..)]), dice)
+        }
+        9..12 => {
+            let mut bytes = Overwritten(if dice.one_in(2) { buf() } else { registered() });
+            let (bytes, is_synchronous) = (&mut bytes.0, dice.one_in(4));
+            in_scope(world, dice, |scope| {
+                let to = scope.to(1 - world.rank());
+                if is_synchronous { to.synchronous() } else { to }.start_send(bytes)
+            });
+            true
+        }
         _ => unless_stopped(to.timeout(moment(dice)).send(&buf())).is_some(),
     }
 }
@@ -106,15 +167,31 @@ fn receive(world: &Group, dice: &Chooser, room: usize) -> Option<usize> {
 
     let from = world.from(1 - world.rank());
     let buf = || -> Buf<u8> { world.alloc_unzeroed(room).unwrap() };
-    match dice.below(6) {
+    let registered = || world.register(vec![0u8; room]).unwrap();
+    // A receive of plain bytes fails when the next message is a value, and the other way round.
+    if dice.one_in(4) {
+        let ([first, second], _): ([Frozen<u8>; 2], _) = meddle(from.start_recv_value(), dice)?;
+        let len = first.len() + second.len();
+        assert_pattern(&[&first[..], &second].concat(), len, len);
+        return Some(len);
+    }
+    match dice.below(10) {
         0 => meddle(from.start_recv_into(buf()), dice).map(check),
         1 => meddle(from.start_recv_vec::<u8>(), dice).map(check),
         2 => meddle(from.start_take::<u8>(), dice).map(check),
         3 => meddle(meddle(from.start_claim(), dice)?.start_take::<u8>(), dice).map(check),
+        4 => meddle(from.start_recv_into(registered()), dice).map(check),
+        5 => meddle(from.start_recv_into(vec![0u8; room].into_boxed_slice()), dice).map(check),
+        6 | 7 => {
+            let mut bytes = Overwritten(if dice.one_in(2) { buf() } else { registered() });
+            let bytes = &mut bytes.0;
+            in_scope(world, dice, |scope| scope.from(1 - world.rank()).start_recv_into(bytes))
+                .map(check)
+        }
         way => {
             let mut buf = buf();
             let status = match way {
-                4 => from.try_recv_into(&mut buf).unwrap(),
+                8 => unless_stopped(from.try_recv_into(&mut buf)).flatten(),
                 _ => unless_stopped(from.timeout(moment(dice)).recv_into(&mut buf)),
             };
             Some(check((buf, status?)))

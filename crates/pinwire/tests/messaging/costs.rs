@@ -16,6 +16,11 @@ pub(crate) fn heap_in_use() -> usize {
     stats.bytes_allocated.saturating_sub(stats.bytes_deallocated)
 }
 
+#[cfg(feature = "verbs")]
+pub(crate) fn heap_allocated() -> usize {
+    HEAP.stats().bytes_allocated
+}
+
 fn allocations(work: impl FnOnce()) -> usize {
     let count = || HEAP.stats().allocations + HEAP.stats().reallocations;
     let before = count();

@@ -8,20 +8,27 @@ mod harness;
 mod buffers;
 mod chaos;
 mod closing;
+#[cfg(feature = "verbs")]
+mod copies;
 mod costly;
 mod costs;
 mod errors;
 mod flow;
 mod futures;
 mod growth;
+mod lists;
 mod matching;
+mod owners;
 mod progress;
 mod races;
 mod requests;
 mod rules;
+mod scopes;
 mod sending;
 mod shrinking;
 mod sizes;
 mod synchronous;
 mod values;
+#[cfg(feature = "ndarray")]
+mod views;
 mod ways;

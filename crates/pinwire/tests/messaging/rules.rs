@@ -16,7 +16,7 @@ fn every_rule_names_tests_that_exist() {
             let (module, name) = test.split_once("::").unwrap_or_else(|| panic!("no test: {rule}"));
             let file = match module {
                 "interop" => "../../testing/interop/tests/interop.rs".into(),
-                "conversions" | "generated" | "names" | "plain" => {
+                "conversions" | "frozen" | "generated" | "names" | "plain" => {
                     format!("tests/values/{module}.rs")
                 }
                 _ => format!("tests/messaging/{module}.rs"),

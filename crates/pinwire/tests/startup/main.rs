@@ -11,6 +11,8 @@ mod finished;
 mod harness;
 mod processes;
 mod shortages;
+#[cfg(feature = "ndarray")]
+mod solver;
 mod threads;
 #[cfg(feature = "verbs")]
 mod verbs;

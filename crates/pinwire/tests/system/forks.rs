@@ -194,3 +194,29 @@ fn a_child_cannot_use_what_it_inherits_and_the_rank_goes_on(transport: Transport
     });
     pair(&program, transport);
 }
+
+#[apply(on_every_transport!)]
+fn a_child_leaves_a_scope_and_a_registered_vec_without_harming_its_parent(transport: Transport) {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        let (other, mut halo, mut child) = (1 - world.rank(), [0u64; LEN], None);
+        let registered = world.register(vec![1u64; LEN])?;
+        let outcome = world.scope(|scope| {
+            scope.from(other).start_recv_into(&mut halo);
+            // SAFETY: the child only ends the scope, drops a buffer and exits.
+            child = Pid::from_raw(unsafe { libc::fork() });
+            let Some(child) = child else { return Ok(()) };
+            let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+            assert_eq!(status.exit_status(), Some(0), "the child ended with {status:?}");
+            scope.to(other).start_send(&registered);
+            Ok(())
+        });
+        if child.is_none() {
+            let is_right = outcome.is_err() && holds(&registered.into_vec(), 1);
+            // SAFETY: the call has no preconditions.
+            unsafe { libc::_exit((!is_right).into()) }
+        }
+        outcome.map(|()| assert!(holds(&halo, 1)))
+    });
+    pair(&program, transport);
+}

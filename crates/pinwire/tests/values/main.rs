@@ -9,6 +9,7 @@ mod harness;
 
 mod attributes;
 mod conversions;
+mod frozen;
 mod generated;
 mod limits;
 mod names;

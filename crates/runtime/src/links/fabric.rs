@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use pinwire_bootstrap::Line;
@@ -11,7 +12,7 @@ use pinwire_engine::transport::{
     Access, Bulk, Frames, Header, Pinned, ReadId, Refused, RemoteAccess, RemoteKey, Sink, StreamId,
     Urgency,
 };
-use pinwire_memory::{Payload, RegionId, Span, Words};
+use pinwire_memory::{Payload, Region, RegionId, Span, Words};
 use pinwire_transport_shm::{Handshaker, Shm};
 use pinwire_transport_tcp::Tcp;
 
@@ -235,6 +236,11 @@ impl Frames for Fabric {
 }
 
 impl Bulk for Fabric {
+    // A device that has no link yet is readied too.
+    fn prepare(&mut self, region: &Arc<Region>) {
+        self.verbs.iter_mut().for_each(|verbs| verbs.prepare(region));
+    }
+
     fn expose(&mut self, peer: PeerId, payload: &Payload) -> Option<RemoteKey> {
         route!(self, self.transport_to(peer), |transport| transport.expose(peer, payload), None)
     }

@@ -185,7 +185,7 @@ impl Bulk for Port {
             return None;
         }
         let region = place.region.id().0;
-        world.end(self.id, peer).regions.insert(region, place.region.clone());
+        world.end(self.id, peer).regions.insert(region, place.region.into_owned());
         Some([region, place.offset as u64, 0])
     }
 
@@ -209,7 +209,7 @@ impl Bulk for Port {
 
     fn give(&mut self, peer: PeerId, header: &Header, gift: Span) -> Result<(), Refused> {
         let mut world = self.fabric.world();
-        if !world.profile.gives || gift.place().is_none() || world.whim() {
+        if !world.profile.gives || gift.block().is_none() || world.whim() {
             return Err(Refused::MustCopy(gift));
         }
         if !world.admits_frame(self.id, peer) {

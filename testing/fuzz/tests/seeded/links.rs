@@ -26,18 +26,22 @@ fn mostly(chooser: &Chooser, likely: u64) -> u64 {
 /// A message, a control frame, a word of a shrink, or an access to a window.
 fn frame(chooser: &Chooser) -> Frame {
     let (word, below) = (|likely| mostly(chooser, likely), |end| chooser.below(end) as u64);
-    let len = chooser.pick(&[0, 8, 8, 32, 100]);
+    let len = chooser.pick(&[0, 8, 8, 40, 72, 100]);
     let header = match chooser.below(8) {
         0 => [31 | below(8) << 8, word(2), word(0), word(0)],
         1 | 2 => [32 + below(7), word(WINDOW), word(chooser.pick(&[0, 8, 249, 256])), word(8)],
         _ => {
-            let kind = chooser.pick(&[below(16), below(16), below(16), below(40)]);
+            let kind = chooser.pick(&[below(20), below(20), below(20), below(40)]);
             [kind, word(0), word(u8::FINGERPRINT.0), word(len)]
         }
     };
     // An offer: a stream, and where its bytes are exposed.
-    let offer = words(&[0, 1, 0, 32].map(word));
-    (header, if len == 32 { offer } else { noise(chooser, len as usize) })
+    let payload = match len {
+        40 => words(&[0, 1, 0, 40, 40].map(word)),
+        72 => words(&[0, 1, 0, 8, 8, 1, 64, 64, 64].map(word)),
+        _ => noise(chooser, len as usize),
+    };
+    (header, payload)
 }
 
 /// Up to a dozen of what `piece` makes, and perhaps a broken one.

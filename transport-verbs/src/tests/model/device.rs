@@ -93,8 +93,15 @@ impl Device for Model {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let Spec { queue_depth, srq_depth, cq_depth, read_depth, .. } = self.spec;
-        Capabilities { queue_depth, srq_depth, cq_depth, read_depth, has_atomics: true }
+        let Spec { queue_depth, srq_depth, cq_depth, read_depth, survives_fork, .. } = self.spec;
+        Capabilities {
+            queue_depth,
+            srq_depth,
+            cq_depth,
+            read_depth,
+            has_atomics: true,
+            survives_fork,
+        }
     }
 
     fn locked_memory(&self) -> LockedMemory {

@@ -35,6 +35,7 @@ pub(super) struct Spec {
     pub(super) locked_limit: usize,
     /// Whether the process can tell what its limit is.
     pub(super) knows_limit: bool,
+    pub(super) survives_fork: bool,
     pub(super) after_halt: AfterHalt,
 }
 
@@ -64,6 +65,7 @@ impl Spec {
         // The global pool's regions depend on what other tests have allocated.
         locked_limit: 1 << 30,
         knows_limit: true,
+        survives_fork: true,
         after_halt: AfterHalt::Flushed,
     };
     pub(super) const INFINIBAND: Self = Self { kind: GidKind::InfiniBand, mtu: 4096, ..Self::ROCE };

@@ -9,6 +9,9 @@ use super::world::{Entry, Id, World, rule};
 use crate::GidKind;
 use crate::device::{Access, Completion, Segment};
 
+/// `IBV_WC_LOC_PROT_ERR`.
+const LOCAL_PROTECTION_ERROR: u32 = 4;
+
 impl World {
     /// Does everything that can be done.
     pub(super) fn run(&mut self) {
@@ -100,6 +103,9 @@ impl World {
                 );
                 if self.covering(owner, &from).is_none_or(|it| it.access == Access::Local) {
                     return Some(Completion::ACCESS_REFUSED);
+                }
+                if self.covering(self.pairs[&queue].host, &into).is_none() {
+                    return Some(LOCAL_PROTECTION_ERROR);
                 }
                 // SAFETY: both are registered and equally long, and `into` is the device's.
                 unsafe { write(&into, contents(&from)) };

@@ -189,6 +189,10 @@ impl Inbound {
         }
     }
 
+    pub(crate) fn take_concealment(&mut self, shared: &mut Shared, from: (PeerId, StreamId)) {
+        self.mailbox.transfers.conceal(&self.mailbox.messages, &mut shared.links, from);
+    }
+
     pub(crate) fn take_goodbye(&mut self, source: PeerId) {
         self.mailbox.take_goodbye(source);
     }

@@ -10,7 +10,7 @@ use crate::links::Links;
 use crate::tables::{PerPeer, Trim};
 use crate::tagged::messages::{Holder, Message, MessageId, Messages, Stage};
 use crate::transport::{Bulk, PeerId, ReadId, StreamId};
-use crate::wire::{Answer, Control, Offer, Terms};
+use crate::wire::{Answer, Control, Extent, Offer, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
@@ -24,14 +24,22 @@ enum Step {
 #[derive(Debug)]
 struct Transfer {
     message: MessageId,
-    offer: Offer,
+    stream: StreamId,
+    terms: Terms,
+    was_exposed: bool,
+    /// The exposed bytes that are yet to be read, last first.
+    unread: Vec<Extent>,
+    /// The length of the latest read.
+    reading: usize,
+    /// The sender is to be told when that read has ended.
+    is_concealing: bool,
     step: Step,
 }
 
 impl Transfer {
     /// Whether the send can end only by an answer.
     fn is_awaited(&self) -> bool {
-        self.step != Step::Fetched || self.offer.terms == Terms::Synchronous
+        self.step != Step::Fetched || self.terms == Terms::Synchronous
     }
 }
 
@@ -62,10 +70,22 @@ impl Transfers {
     }
 
     pub(crate) fn open(&mut self, (id, message): (MessageId, &mut Message), offer: Offer) {
-        let step = if offer.terms == Terms::Eager { Step::Fetched } else { Step::Offered };
-        let transfer = Transfer { message: id, offer, step };
-        self.peers.entry(message.arrived.source).open.insert(offer.stream, transfer);
-        message.stream = Some(offer.stream);
+        let Offer { stream, terms, extents: mut unread } = offer;
+        unread.reverse();
+        let step = if terms == Terms::Eager { Step::Fetched } else { Step::Offered };
+        let (was_exposed, reading, is_concealing) = (!unread.is_empty(), 0, false);
+        let transfer = Transfer {
+            message: id,
+            stream,
+            terms,
+            was_exposed,
+            unread,
+            reading,
+            is_concealing,
+            step,
+        };
+        self.peers.entry(message.arrived.source).open.insert(stream, transfer);
+        message.stream = Some(stream);
     }
 
     /// Whether nobody has asked for a message's bytes.
@@ -75,13 +95,13 @@ impl Transfers {
 
     /// Whether the sender can still take a message back without asking.
     pub(crate) fn may_be_withdrawn(&self, message: &Message) -> bool {
-        self.of(message).is_some_and(|it| it.offer.terms != Terms::Eager && it.offer.key.is_none())
+        self.of(message).is_some_and(|it| it.terms != Terms::Eager && !it.was_exposed)
     }
 
     /// Notes that a message waits for a receive. `is_urgent` makes even a large one worth storing.
     pub(crate) fn list(&mut self, (id, message): (MessageId, &Message), is_urgent: bool) {
         let offered = self.of(message).filter(|transfer| transfer.step == Step::Offered);
-        match offered.map(|transfer| transfer.offer.terms) {
+        match offered.map(|transfer| transfer.terms) {
             Some(Terms::Large) if !is_urgent => self.large.insert((message.len(), id)),
             Some(Terms::Large | Terms::Starved) => self.starved.insert((message.len(), id)),
             _ => false,
@@ -137,21 +157,17 @@ impl Transfers {
             let Some(transfer) = peer.open.get_mut(&stream).filter(is_due) else { continue };
             transfer.step = Step::Fetched;
             let (read, message) = (ReadId(transfer.message.0), messages.get_mut(transfer.message));
-            let len = message.len();
-            match transfer
-                .offer
-                .key
-                .map(|key| transport.read(source, read, key, len, message.begin_read()))
-            {
-                Some(Ok(())) => self.reads += 1,
-                refused => {
-                    refused
-                        .and_then(Result::err)
-                        .into_iter()
-                        .for_each(|span| message.end_read(span));
-                    links.tell(source, Control::Answer(stream, Answer::Pull));
-                }
+            if let Some(Extent { key, len }) = transfer.unread.pop() {
+                transfer.reading = len as usize;
+                let into = message.begin_read();
+                let Err(into) = transport.read(source, read, key, transfer.reading, into) else {
+                    self.reads += 1;
+                    continue;
+                };
+                message.end_read(into);
             }
+            message.rewind();
+            links.tell(source, Control::Answer(stream, Answer::Pull));
         }
         has_any
     }
@@ -173,11 +189,37 @@ impl Transfers {
         self.reads -= 1;
         message.end_read(into);
         let (source, stream) = (message.arrived.source, message.stream.filter(|_| succeeded)?);
-        let whole = self.count_landed(messages, (source, stream), messages.get(id).len());
-        if messages.get(id).stream.is_none() {
+        let len = self.of(message)?.reading;
+        let whole = self.count_landed(messages, (source, stream), len);
+        let peer = self.peers.entry(source);
+        let Some(transfer) = peer.open.get_mut(&stream) else {
             links.tell(source, Control::Answer(stream, Answer::Done));
+            return whole;
+        };
+        if transfer.is_concealing {
+            links.tell(source, Control::Answer(stream, Answer::Concealed));
+        }
+        if whole.is_none() {
+            transfer.step = Step::ToFetch;
+            peer.to_fetch.push_back(stream);
+            links.list(source);
         }
         whole
+    }
+
+    /// Reads no more of a message where it was exposed. If it is unknown, its last answer is on its way.
+    pub(crate) fn conceal(
+        &mut self,
+        messages: &Messages,
+        links: &mut Links,
+        (source, stream): (PeerId, StreamId),
+    ) {
+        let Some(transfer) = self.peers.entry(source).open.get_mut(&stream) else { return };
+        transfer.unread.clear();
+        transfer.is_concealing = matches!(messages.get(transfer.message).stage(), Stage::Reading);
+        if !transfer.is_concealing {
+            links.tell(source, Control::Answer(stream, Answer::Concealed));
+        }
     }
 
     /// The message that a stream's bytes are for, if it wants them.
@@ -235,7 +277,7 @@ impl Transfers {
     ) {
         let source = it.1.arrived.source;
         if let Some(transfer) = self.close(it).filter(Transfer::is_awaited) {
-            links.tell(source, Control::Answer(transfer.offer.stream, answer));
+            links.tell(source, Control::Answer(transfer.stream, answer));
         }
     }
 

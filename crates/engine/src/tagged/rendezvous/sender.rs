@@ -10,14 +10,18 @@ use crate::notices::{Notices, SendId};
 use crate::shared::Shared;
 use crate::tables::{PerPeer, Trim};
 use crate::tagged::sends::{Cancellation, Send, Sends};
-use crate::transport::{Frames, PeerId, RemoteKey, StreamId, Urgency};
-use crate::wire::{self, Answer, Control, Offer, Terms};
+use crate::transport::{Frames, PeerId, StreamId, Urgency};
+use crate::wire::{self, Answer, Control, Extent, Offer, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Offered,
     /// The receiver may be reading the payload.
     Exposed,
+    /// It has been asked to stop.
+    Concealing,
+    /// It has stopped, and may or may not have the bytes.
+    Concealed,
     Streaming,
     /// All of a synchronous send has left.
     Streamed,
@@ -38,8 +42,8 @@ struct Peer {
     open: FxHashMap<StreamId, Announcement>,
     /// Streams leave one at a time.
     streams: VecDeque<(StreamId, SendId)>,
-    /// How much of the first has.
-    sent: usize,
+    /// Which part of the first is leaving, and how much of that has.
+    sent: (usize, usize),
     announced: u64,
 }
 
@@ -53,19 +57,20 @@ impl Announcements {
         transport: &mut impl Frames,
         (id, send): (SendId, &mut Send),
         terms: Terms,
-        key: Option<RemoteKey>,
+        extents: Vec<Extent>,
     ) -> bool {
         let peer = self.0.entry(send.to.peer);
-        let (stream, envelope) = (StreamId(peer.announced), send.to.envelope(send.payload.len()));
-        let (header, offer, size) = wire::announce(&envelope, &Offer { stream, terms, key });
-        if !transport.send(send.to.peer, &header, &offer[..size], Urgency::Soon) {
+        let (stream, envelope) = (StreamId(peer.announced), send.to.envelope(send.len));
+        let (to, offer) = (send.to.peer, Offer { stream, terms, extents });
+        let post = |header: &_, payload: &_| transport.send(to, header, payload, Urgency::Soon);
+        if !wire::announce(&envelope, &offer, post) {
             return false;
         }
         (peer.announced, send.stream) = (stream.0 + 1, Some(stream));
-        let stage = match (terms, key) {
-            (Terms::Eager, _) => Stage::Streaming,
-            (_, Some(_)) => Stage::Exposed,
-            (_, None) => Stage::Offered,
+        let stage = match terms {
+            Terms::Eager => Stage::Streaming,
+            _ if offer.extents.is_empty() => Stage::Offered,
+            _ => Stage::Exposed,
         };
         peer.streams.extend((stage == Stage::Streaming).then_some((stream, id)));
         let is_synchronous = terms == Terms::Synchronous;
@@ -88,10 +93,12 @@ impl Announcements {
         // A stream may begin, or a goodbye that waited for this send.
         shared.links.list(from);
         let result = match answer {
-            Answer::Pull if matches!(open.stage, Stage::Offered | Stage::Exposed) => {
-                open.stage = Stage::Streaming;
+            Answer::Pull if !matches!(open.stage, Stage::Streaming | Stage::Streamed) => {
+                if std::mem::replace(&mut open.stage, Stage::Streaming) == Stage::Concealing {
+                    shared.notices.note_change();
+                }
                 peer.streams.push_back((stream, open.send));
-                if sends.get(open.send).payload.is_empty() {
+                if sends.get(open.send).len == 0 {
                     shared.links.tell(from, Control::Empty(stream));
                 }
                 return;
@@ -99,6 +106,12 @@ impl Announcements {
             Answer::Pull => return,
             Answer::Kept => {
                 open.is_recalled = false;
+                return shared.notices.note_change();
+            }
+            Answer::Concealed => {
+                if open.stage == Stage::Concealing {
+                    open.stage = Stage::Concealed;
+                }
                 return shared.notices.note_change();
             }
             Answer::Done => Ok(()),
@@ -124,17 +137,21 @@ impl Announcements {
     ) {
         let Some(peer) = self.0.get_mut(to) else { return };
         while let Some(&(stream, send)) = peer.streams.front() {
-            let rest = &sends.get(send).payload[peer.sent..];
-            if !rest.is_empty() {
+            let (part, sent) = peer.sent;
+            if let Some(rest) = sends.get(send).part(part).map(|part| &part[sent..]) {
+                if rest.is_empty() {
+                    peer.sent = (part + 1, 0);
+                    continue;
+                }
                 let taken = if turn > 0 { transport.stream(to, stream, rest) } else { 0 };
                 if !progress.sent(taken > 0) {
                     return;
                 }
-                (peer.sent, turn) = (peer.sent + taken, turn.saturating_sub(taken));
+                (peer.sent.1, turn) = (sent + taken, turn.saturating_sub(taken));
                 continue;
             }
             peer.streams.pop_front();
-            peer.sent = 0;
+            peer.sent = (0, 0);
             let Some(open) = peer.open.get_mut(&stream) else { continue };
             open.stage = Stage::Streamed;
             if let Some(result) = open.result.take().or((!open.is_synchronous).then_some(Ok(()))) {
@@ -158,13 +175,24 @@ impl Announcements {
             links.tell(to, Control::Withdraw(stream));
             return Cancellation::Done;
         }
-        if open.stage != Stage::Exposed && !open.is_synchronous {
+        if matches!(open.stage, Stage::Streaming | Stage::Streamed) && !open.is_synchronous {
             return Cancellation::TooLate;
         }
         if !std::mem::replace(&mut open.is_recalled, true) {
             links.tell(to, Control::Recall(stream));
         }
         Cancellation::Asked
+    }
+
+    /// Says whether a send's payload is out of its receiver's reach, and asks for that if not.
+    pub(crate) fn conceal(&mut self, links: &mut Links, to: PeerId, stream: StreamId) -> bool {
+        let open = self.0.get_mut(to).and_then(|peer| peer.open.get_mut(&stream));
+        let Some(open) = open else { return true };
+        if open.stage == Stage::Exposed {
+            open.stage = Stage::Concealing;
+            links.tell(to, Control::Conceal(stream));
+        }
+        open.stage != Stage::Concealing
     }
 
     /// Forgets a peer whose link has closed, and returns the sends that had not ended.

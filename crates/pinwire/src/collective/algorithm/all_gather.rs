@@ -49,8 +49,8 @@ impl<C: Comm> Call<'_, C> {
         }
         // The input is sent and not its copy, since peers' caches may still have the input.
         let (mut pieces, send) =
-            (parts.cut(whole), |call: &mut Self, to| call.send(to, own.whole()));
-        self.pairwise(&self.state.all, &mut pieces, own, send, Self::receive).await;
+            (parts.cut(whole), |call: &mut Self, to| Some(call.send(to, own.whole())));
+        self.pairwise(&self.state.all, &mut pieces, own, send, Self::fill).await;
         *whole = self.rejoin(pieces);
     }
 

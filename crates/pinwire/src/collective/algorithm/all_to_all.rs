@@ -58,7 +58,7 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// `parts` cuts both buffers, into one for each member.
-    async fn all_to_all_in(
+    pub(super) async fn all_to_all_in(
         &mut self,
         team: &Team,
         parts: &Parts,
@@ -70,30 +70,32 @@ impl<C: Comm> Call<'_, C> {
             return self.all_to_all_by_bruck(team, parts, outgoing, incoming).await;
         }
         let mut pieces = parts.cut(incoming);
-        let send =
-            |call: &mut Self, to: usize| call.send(team.ranks[to], outgoing.slice(parts.range(to)));
-        self.pairwise(team, &mut pieces, &outgoing[parts.range(team.me)], send, Self::receive)
-            .await;
+        let send = |call: &mut Self, to: usize| {
+            Some(call.send(team.ranks[to], outgoing.slice(parts.range(to))))
+        };
+        self.pairwise(team, &mut pieces, &outgoing[parts.range(team.me)], send, Self::fill).await;
         *incoming = self.rejoin(pieces);
     }
 
-    /// `send` is given an index in the team, and `receive` a rank. `own` is copied to the start of this
+    /// `send` is given an index in the team and `receive` a rank, and either may skip it. `own` is copied to the start of this
     /// rank's piece while the first messages travel.
     pub(super) async fn pairwise(
         &mut self,
         team: &Team,
         incoming: &mut [Span],
         own: &[u8],
-        mut send: impl FnMut(&mut Self, usize) -> Sending,
-        receive: impl Fn(&mut Self, usize, Span) -> Receiving,
+        mut send: impl FnMut(&mut Self, usize) -> Option<Sending>,
+        receive: impl Fn(&mut Self, usize, &mut Span) -> Option<Receiving>,
     ) {
         for first in (1..team.size().max(2)).step_by(AT_ONCE) {
             let distances = first..team.size().min(first + AT_ONCE);
             let arriving: Vec<_> = (distances.clone().map(|distance| team.before(distance)))
-                .map(|from| (from, receive(self, team.ranks[from], mem::take(&mut incoming[from]))))
+                .filter_map(|from| {
+                    Some((from, receive(self, team.ranks[from], &mut incoming[from])?))
+                })
                 .collect();
             let leaving: Vec<_> =
-                distances.map(|distance| send(self, team.after(distance))).collect();
+                distances.filter_map(|distance| send(self, team.after(distance))).collect();
             if first == 1 {
                 self.copy(&mut incoming[team.me][..own.len()], own).await;
             }
@@ -104,6 +106,11 @@ impl<C: Comm> Call<'_, C> {
                 self.sent(sending).await;
             }
         }
+    }
+
+    /// The usual receive of [`Call::pairwise`].
+    pub(super) fn fill(&mut self, from: usize, piece: &mut Span) -> Option<Receiving> {
+        Some(self.receive(from, mem::take(piece)))
     }
 
     /// A part that has `d` places to go moves once for each bit of `d`.

@@ -12,6 +12,8 @@ mod hosts;
 mod reduce;
 mod scan;
 mod shared;
+mod sparse;
+mod stored;
 mod varying;
 
 use std::borrow::BorrowMut;
@@ -154,7 +156,9 @@ impl<C: Comm> Call<'_, C> {
     fn deal_of_call(&self) -> Deal {
         let (root, len) = (self.signature.root.unwrap_or(0), self.signature.part());
         let (flow, form) = match self.signature.kind {
-            Kind::Barrier | Kind::Duplicate | Kind::Sync => return Deal::to_all(Form::Operand, 0),
+            Kind::Barrier | Kind::Duplicate | Kind::Sync | Kind::Sparse => {
+                return Deal::to_all(Form::Operand, 0);
+            }
             Kind::Broadcast => (Flow::From(root), Form::Whole),
             Kind::Scatter => (Flow::From(root), Form::Split),
             Kind::Gather => (Flow::To(root), Form::Whole),
@@ -185,7 +189,7 @@ impl<C: Comm> Call<'_, C> {
         match self.signature.kind {
             Kind::AllReduce => self.all_reduce(data, fold).await,
             Kind::ReduceScatter => self.reduce_scatter(input, data, fold).await,
-            Kind::Barrier | Kind::Duplicate | Kind::Sync => {}
+            Kind::Barrier | Kind::Duplicate | Kind::Sync | Kind::Sparse => {}
             Kind::Broadcast => self.broadcast(root, data).await,
             Kind::Reduce => self.reduce(root, data, fold).await,
             Kind::Scan => self.scan(data, fold, false).await,
@@ -202,10 +206,10 @@ impl<C: Comm> Call<'_, C> {
     /// Whether the round has room for this.
     #[inline(always)]
     fn round_carries(&self, deal: Deal) -> bool {
-        let (Tuning { dealt, pooled, reduced, .. }, size) = (self.state.tuning, self.size());
+        let (pooled, size) = (self.state.tuning.pooled, self.size());
         let layout = self.state.layout(true);
         if self.state.is_direct {
-            let longest = if layout.is_one_host() { dealt } else { 2 * reduced };
+            let longest = self.longest_dealt();
             // Each rank would reduce all that the others do, where a longer way shares the work.
             let repeats = self.signature.operation.is_some()
                 && !matches!(deal.flow, Flow::To(_))
@@ -222,6 +226,13 @@ impl<C: Comm> Call<'_, C> {
             deal.len <= pooled
         };
         deal.len == 0 || keeps_order && is_short
+    }
+
+    /// The most that a message of a direct round carries.
+    #[inline(always)]
+    fn longest_dealt(&self) -> usize {
+        let Tuning { dealt, reduced, .. } = self.state.tuning;
+        if self.state.layout(true).is_one_host() { dealt } else { 2 * reduced }
     }
 
     /// Whether a round in which ranks speak for others is the best way to all-reduce this many bytes.

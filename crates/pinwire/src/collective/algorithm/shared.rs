@@ -26,7 +26,7 @@ const BLOCKS_IN_PLACE: usize = 16;
 impl<C: Comm> Call<'_, C> {
     /// Agrees, and learns whether every rank's data can be handed over.
     pub(super) async fn all_can_give(&mut self, data: &Span) -> bool {
-        let mut can_give = [u8::from(data.place().is_some())];
+        let mut can_give = [u8::from(data.block().is_some())];
         self.carry(&mut can_give, &mut |ours, theirs| ours[0] &= theirs[0]).await;
         can_give == [1]
     }
@@ -59,7 +59,7 @@ impl<C: Comm> Call<'_, C> {
             let (len, part) = (parts[owner].len(), &mut parts[owner]);
             if len > 0 {
                 let gift =
-                    if part.place().is_some() { mem::take(part) } else { self.scratch_copy(part) };
+                    if part.block().is_some() { mem::take(part) } else { self.scratch_copy(part) };
                 visits.push((owner, len, self.give(host.ranks[owner], gift)));
             }
         }

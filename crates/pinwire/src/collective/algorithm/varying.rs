@@ -7,7 +7,7 @@ use pinwire_memory::{Payload, Span};
 use crate::collective::call::{Call, Comm};
 use crate::collective::deal::{Deal, Flow, Form};
 use crate::collective::failure::Failure;
-use crate::collective::parts::Source;
+use crate::collective::parts::{Dealt, Source};
 use crate::collective::signature::Kind;
 use crate::{Error, ErrorKind, Result};
 
@@ -26,11 +26,12 @@ impl<C: Comm> Call<'_, C> {
     pub(in crate::collective) async fn run_varying(
         &mut self,
         input: &Source,
-        mut parts: Vec<Span>,
+        Dealt { mut parts, ranks }: Dealt,
         limit: usize,
-    ) -> Vec<Span> {
+    ) -> Dealt {
         let root = self.signature.root.unwrap_or(0);
-        match self.signature.kind {
+        let parts = match self.signature.kind {
+            Kind::Sparse => return self.exchange_sparse(&ranks, parts).await,
             Kind::Broadcast => {
                 vec![self.broadcast_varying(root, parts.pop().unwrap_or_default(), limit).await]
             }
@@ -38,7 +39,8 @@ impl<C: Comm> Call<'_, C> {
             Kind::Scatter => vec![self.scatter_varying(root, parts).await],
             Kind::AllToAll => self.all_to_all_varying(parts).await,
             _ => self.all_gather_varying(input, limit).await,
-        }
+        };
+        Dealt { parts, ranks }
     }
 
     /// `data` is empty but at the root.
@@ -108,9 +110,9 @@ impl<C: Comm> Call<'_, C> {
         let mut incoming: Vec<_> = parts.iter().map(|_| Span::default()).collect();
         incoming[self.rank()] = mem::take(&mut parts[self.rank()]);
         let send = |call: &mut Self, to: usize| {
-            call.send_any_length(to, Payload::Owned(mem::take(&mut parts[to])))
+            Some(call.send_any_length(to, Payload::Owned(mem::take(&mut parts[to]))))
         };
-        let receive = |call: &mut Self, from, _| call.receive_any_length(from);
+        let receive = |call: &mut Self, from, _: &mut _| Some(call.receive_any_length(from));
         self.pairwise(&self.state.all, &mut incoming, &[], send, receive).await;
         incoming
     }
@@ -130,7 +132,11 @@ impl<C: Comm> Call<'_, C> {
     }
 
     /// Room for parts whose lengths peers have stated. It is empty if the call fails for that.
-    fn allocate(&mut self, lengths: impl IntoIterator<Item = usize>, limit: usize) -> Span {
+    pub(super) fn allocate(
+        &mut self,
+        lengths: impl IntoIterator<Item = usize>,
+        limit: usize,
+    ) -> Span {
         let me = self.rank();
         let add =
             |total: usize, len| check_limit(me, limit, len).map(|()| total.saturating_add(len));

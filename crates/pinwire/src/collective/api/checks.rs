@@ -41,16 +41,23 @@ impl Group {
         offer: Offer,
     ) -> Result<Offer> {
         self.check_root(signature)?;
-        let (me, ranks, parts) = (self.rank(), self.size(), offer.parts.len());
-        let deals = signature.kind == Kind::AllToAll
-            || signature.kind == Kind::Scatter && signature.root == Some(me);
-        if deals && parts != ranks {
+        offer.dealt.ranks.iter().try_for_each(|&rank| self.peer(rank).map(drop))?;
+        let (me, ranks, parts) = (self.rank(), self.size(), offer.dealt.parts.len());
+        if self.deals(signature) && parts != ranks {
             let text = format_args!(
                 "rank {me} has {parts} parts, but needs one for each of {ranks} ranks"
             );
             return Err(Error::new(ErrorKind::BadArgument, text));
         }
-        let longest = offer.parts.iter().map(|part| part.len()).fold(offer.input.len(), usize::max);
+        let longest =
+            offer.dealt.parts.iter().map(|part| part.len()).fold(offer.input.len(), usize::max);
         check_limit(me, self.endpoint().settings.receive_limit, longest).map(|()| offer)
+    }
+
+    /// Whether this rank has a part for each rank.
+    #[inline]
+    pub(super) fn deals(&self, signature: &Signature) -> bool {
+        signature.kind == Kind::AllToAll
+            || signature.kind == Kind::Scatter && signature.root == Some(self.rank())
     }
 }

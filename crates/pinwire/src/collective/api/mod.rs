@@ -5,6 +5,7 @@ mod groups;
 mod moves;
 mod reductions;
 mod started;
+mod stored;
 mod values;
 mod varying;
 mod windows;

@@ -236,7 +236,7 @@ fn describe<B: Buffer>(kind: Kind, part: &[u8]) -> Signature {
     Signature::fixed::<B::Element>(kind, part.len() / size_of::<B::Element>())
 }
 
-fn buffers(input: impl Buffer, output: impl BufferMut) -> (Source, Span) {
+pub(super) fn buffers(input: impl Buffer, output: impl BufferMut) -> (Source, Span) {
     let input = match input.into_payload() {
         Payload::Owned(span) => Source::Owned(span.into()),
         Payload::Shared(view) => Source::Shared(view),
@@ -249,7 +249,7 @@ fn one_buffer<B: BufferMut>(ending: Ending) -> Result<B> {
     holding(ending.result, B::from_span(ending.data))
 }
 
-fn two_buffers<I: Buffer, O: BufferMut>(ending: Ending) -> Result<(I, O)> {
+pub(super) fn two_buffers<I: Buffer, O: BufferMut>(ending: Ending) -> Result<(I, O)> {
     let input = match ending.input {
         // A send that outlasted the group's timeout still shares the buffer.
         Source::Owned(view) => Payload::Owned(

@@ -1,12 +1,11 @@
 //! Collectives of serde values.
 
-use pinwire_memory::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::collective::parts::Offer;
+use crate::collective::parts::{Dealt, Offer};
 use crate::collective::signature::{Kind, Signature};
-use crate::value::VALUE;
+use crate::value::{Message, VALUE};
 use crate::{Error, ErrorKind, Group, Request, Result};
 
 /// # Collectives of serde values
@@ -38,13 +37,13 @@ impl Group {
         root: usize,
         value: &T,
     ) -> Result<Vec<T>> {
-        let offer = self.encode(value).map(Offer::owned_input);
+        let offer = self.encode_whole(value).map(Offer::owned_input);
         self.decode_all(self.run_varying(&describe(Kind::Gather).at(root), offer)?)
     }
 
     /// Returns every rank's value.
     pub fn all_gather_value<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        let offer = self.encode(value).map(Offer::owned_input);
+        let offer = self.encode_whole(value).map(Offer::owned_input);
         self.decode_all(self.run_varying(&describe(Kind::AllGather), offer)?)
     }
 
@@ -75,7 +74,7 @@ impl Group {
         root: usize,
         value: &T,
     ) -> Request<Vec<T>> {
-        let offer = self.encode(value).map(Offer::owned_input);
+        let offer = self.encode_whole(value).map(Offer::owned_input);
         self.start_varying(describe(Kind::Gather).at(root), offer, Self::decode_all)
     }
 
@@ -84,7 +83,7 @@ impl Group {
         &self,
         value: &T,
     ) -> Request<Vec<T>> {
-        let offer = self.encode(value).map(Offer::owned_input);
+        let offer = self.encode_whole(value).map(Offer::owned_input);
         self.start_varying(describe(Kind::AllGather), offer, Self::decode_all)
     }
 
@@ -108,15 +107,20 @@ impl Group {
 
     fn offer_each<T: Serialize>(&self, root: usize, values: &[T]) -> Result<Offer> {
         let values = if self.rank() == root { values } else { &[] };
-        values.iter().map(|value| self.encode(value)).collect::<Result<Vec<_>>>().map(Offer::parts)
+        values
+            .iter()
+            .map(|value| self.encode_whole(value))
+            .collect::<Result<Vec<_>>>()
+            .map(Offer::parts)
     }
 
-    fn decode_one<T: DeserializeOwned>(&self, root: usize, mut parts: Vec<Span>) -> Result<T> {
-        self.decode(root, &parts.pop().unwrap_or_default())
+    fn decode_one<T: DeserializeOwned>(&self, root: usize, mut dealt: Dealt) -> Result<T> {
+        self.decode_message(root, &mut Message::Owned(dealt.parts.pop().unwrap_or_default()))
     }
 
-    fn decode_all<T: DeserializeOwned>(&self, parts: Vec<Span>) -> Result<Vec<T>> {
-        parts.into_iter().enumerate().map(|(rank, part)| self.decode(rank, &part)).collect()
+    fn decode_all<T: DeserializeOwned>(&self, dealt: Dealt) -> Result<Vec<T>> {
+        let decode = |(rank, part)| self.decode_message(rank, &mut Message::Owned(part));
+        dealt.parts.into_iter().enumerate().map(decode).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use pinwire_memory::{Span, bytes_of, bytes_of_mut, lend, lend_mut};
 
-use crate::collective::parts::{Offer, Source};
+use crate::collective::parts::{Dealt, Offer, Source};
 use crate::collective::signature::{Kind, Signature};
 use crate::{Group, Plain, Request, Result};
 
@@ -41,6 +41,35 @@ impl Group {
     /// Sends one of `parts` to each rank, and returns one from each.
     pub fn all_to_all_varying<T: Plain>(&self, parts: Vec<Vec<T>>) -> Result<Vec<Vec<T>>> {
         self.run_varying(&describe::<T>(Kind::AllToAll), Ok(Offer::parts(parts))).map(all_parts)
+    }
+
+    /// Sends each part to its rank, and returns those that other ranks sent to this one, each with its
+    /// sender. Its cost follows this rank's own parts, and only the logarithm of the group's size.
+    ///
+    /// A rank may be named any number of times, and so may this one. Every part arrives as it was sent,
+    /// an empty one too, in the order of the senders' ranks and then of their lists.
+    ///
+    /// ```
+    /// # pinwire::local(3, |world| {
+    /// let leaving = if world.rank() == 2 { vec![(0, vec![1.5, 2.5])] } else { vec![] };
+    /// let arrived = world.exchange_sparse(leaving)?;
+    /// assert_eq!(arrived, if world.rank() == 0 { vec![(2, vec![1.5, 2.5])] } else { vec![] });
+    /// # pinwire::Result::<()>::Ok(()) }).unwrap().into_iter().for_each(|rank| rank.unwrap());
+    /// ```
+    pub fn exchange_sparse<T: Plain>(
+        &self,
+        parts: impl IntoIterator<Item = (usize, Vec<T>)>,
+    ) -> Result<Vec<(usize, Vec<T>)>> {
+        self.run_varying(&describe::<T>(Kind::Sparse), Ok(Offer::sparse(parts))).map(with_senders)
+    }
+
+    /// Starts an [`exchange_sparse`](Self::exchange_sparse).
+    pub fn start_exchange_sparse<T: Plain>(
+        &self,
+        parts: impl IntoIterator<Item = (usize, Vec<T>)>,
+    ) -> Request<Vec<(usize, Vec<T>)>> {
+        let (signature, offer) = (describe::<T>(Kind::Sparse), Ok(Offer::sparse(parts)));
+        self.start_varying(signature, offer, |_, dealt| Ok(with_senders(dealt)))
     }
 
     /// Starts a [`broadcast_varying`](Self::broadcast_varying), which yields the root's `data`.
@@ -97,10 +126,14 @@ fn describe<T: Plain>(kind: Kind) -> Signature {
     Signature::varying(kind, T::INFO)
 }
 
-fn one_part<T: Plain>(mut parts: Vec<Span>) -> Vec<T> {
-    parts.pop().unwrap_or_default().into_vec()
+fn one_part<T: Plain>(mut dealt: Dealt) -> Vec<T> {
+    dealt.parts.pop().unwrap_or_default().into_vec()
 }
 
-fn all_parts<T: Plain>(parts: Vec<Span>) -> Vec<Vec<T>> {
-    parts.into_iter().map(Span::into_vec).collect()
+fn all_parts<T: Plain>(dealt: Dealt) -> Vec<Vec<T>> {
+    dealt.parts.into_iter().map(Span::into_vec).collect()
+}
+
+fn with_senders<T: Plain>(dealt: Dealt) -> Vec<(usize, Vec<T>)> {
+    dealt.ranks.into_iter().zip(dealt.parts.into_iter().map(Span::into_vec)).collect()
 }

@@ -38,12 +38,12 @@ impl Group {
     where
         T: Serialize + DeserializeOwned,
     {
-        let (signature, Offer { input, parts }) =
-            (Signature::varying(kind, VALUE), Offer::owned_input(self.encode(own)?));
-        let (parts, number) = self.call(&signature, async |call| {
-            (call.run_varying(&input, parts, LONGEST_PART).await, call.number)
+        let (signature, Offer { input, dealt }) =
+            (Signature::varying(kind, VALUE), Offer::owned_input(self.encode_whole(own)?));
+        let (dealt, number) = self.call(&signature, async |call| {
+            (call.run_varying(&input, dealt, LONGEST_PART).await, call.number)
         })?;
-        let values = parts.iter().enumerate().map(|(rank, part)| self.decode(rank, part));
+        let values = dealt.parts.iter().enumerate().map(|(rank, part)| self.decode(rank, part));
         Ok((values.collect::<Result<_>>()?, number))
     }
 }

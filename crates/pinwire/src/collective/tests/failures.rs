@@ -93,7 +93,8 @@ fn a_length_that_is_no_whole_number_of_elements_fails_the_ranks_that_are_told_it
         let kind = chooser.pick(&[Kind::Broadcast, Kind::AllGather]);
         let program = async |rank: &Rank| {
             let bytes = || vec![0u8; if rank.number() == 0 { 13 } else { 0 }];
-            let offer = Offer { parts: vec![bytes().into()], ..Offer::owned_input(bytes()) };
+            let offer =
+                Offer { dealt: Offer::parts([bytes()]).dealt, ..Offer::owned_input(bytes()) };
             vary(rank, Signature::varying(kind, Item::INFO), offer).await
         };
         let mut run = cluster.start(&program);

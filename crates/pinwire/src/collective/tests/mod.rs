@@ -5,3 +5,4 @@ mod cluster;
 mod counts;
 mod failures;
 mod reference;
+mod varying;

@@ -127,10 +127,10 @@ pub(super) async fn vary(
     signature: Signature,
     offer: Offer,
 ) -> Result<Vec<Vec<Item>>> {
-    let Offer { input, parts } = offer;
-    let (parts, result) =
-        rank.call(signature, async |call| call.run_varying(&input, parts, 1 << 20).await).await;
-    result.map(|()| parts.into_iter().map(Span::into_vec).collect())
+    let Offer { input, dealt } = offer;
+    let (dealt, result) =
+        rank.call(signature, async |call| call.run_varying(&input, dealt, 1 << 20).await).await;
+    result.map(|()| dealt.parts.into_iter().map(Span::into_vec).collect())
 }
 
 #[test]

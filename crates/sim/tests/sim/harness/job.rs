@@ -97,7 +97,7 @@ impl Job {
                     Action::MarkStuck(index) => rank.mark_stuck(send(index)?),
                     Action::FinishSend(index) => _ = rank.finish_send(send(index)?, ledger),
                     Action::CancelSend(index) => rank.cancel_send(send(index)?, ledger),
-                    Action::DropSend(index) => rank.abandon_send(send(index)?, ledger),
+                    Action::DropSend(index) => assert!(rank.abandon_send(send(index)?, ledger)),
                     Action::ReceiveAtOnce { filter, element, room, is_direct } => {
                         rank.receive_at_once(filter, element, room, is_direct, ledger);
                     }
@@ -117,7 +117,7 @@ impl Job {
     }
 
     fn buffer(&self, bytes: Vec<u8>, holding: Holding) -> Span {
-        let Holding::Pool = holding else { return bytes.into() };
+        let (Holding::Pool | Holding::PoolLoan(_)) = holding else { return bytes.into() };
         let mut span = self.pool.alloc(bytes.len()).expect("memory");
         span.copy_from_slice(&bytes);
         span
@@ -126,34 +126,49 @@ impl Job {
     fn send(&mut self, at: usize, letter: Letter, mode: SendMode, holding: Holding) {
         let letter = self.ledger.write(PeerId(at as u32), letter);
         let bytes = self.ledger.bytes(letter);
-        let start = |job: &mut Self, payload| {
-            job.with(at, |rank, ledger| rank.start_send(letter, payload, mode, ledger));
+        let start = |job: &mut Self, parts, mode| {
+            job.with(at, |rank, ledger| rank.start_send(letter, parts, mode, ledger));
         };
-        let Holding::Loan(moments) = holding else {
-            return start(self, Payload::Owned(self.buffer(bytes, holding)));
+        if let (Holding::Gathered(count, ends_on_heap), 1..) = (holding, bytes.len()) {
+            let parts = bytes.chunks(bytes.len().div_ceil(count)).zip(1..);
+            let mut parts = parts.map(|(part, number)| {
+                let holding =
+                    if ends_on_heap && number == count { Holding::Heap } else { Holding::Pool };
+                self.buffer(part.to_vec(), holding)
+            });
+            let head = Payload::Owned(parts.next().expect("there are bytes"));
+            let tail = parts.map(Into::into).collect();
+            return start(self, (head, tail), SendMode { gift: false, ..mode });
+        }
+        let bytes = self.buffer(bytes, holding);
+        let (Holding::Loan(moments) | Holding::PoolLoan(moments)) = holding else {
+            return start(self, (Payload::Owned(bytes), Vec::new()), mode);
+        };
+        let lets_go = |rank: &mut Rank, ledger: &mut Ledger| {
+            let last = rank.sends.len() - 1;
+            rank.finish_send(last, ledger) || rank.abandon_send(last, ledger)
         };
         lend(&bytes, |loan| {
             self.guard_loan(|job| {
-                start(job, Payload::Lent(loan));
+                start(job, (Payload::Lent(loan), Vec::new()), mode);
                 job.with(at, |rank, _| rank.mark_stuck(rank.sends.len() - 1));
                 (0..moments).for_each(|_| job.pass_a_moment());
-                job.with(at, |rank, ledger| {
-                    let last = rank.sends.len() - 1;
-                    if !rank.finish_send(last, ledger) {
-                        rank.abandon_send(last, ledger);
-                    }
-                });
+                while job.with(at, lets_go) == Some(false) {
+                    job.fabric.heal();
+                    job.pass_a_moment();
+                }
             });
         });
     }
 
     fn receive(&mut self, at: usize, way: Way, start: impl FnOnce(&mut Rank, Span, &mut Ledger)) {
         let is_given = matches!(way.target, Target::Given(_));
-        let mut bytes = vec![BLANK; if is_given { way.room } else { 0 }];
+        let mut bytes = self.buffer(vec![BLANK; if is_given { way.room } else { 0 }], way.holding);
         let start =
             |job: &mut Self, span| _ = job.with(at, |rank, ledger| start(rank, span, ledger));
-        let (Holding::Loan(moments), true) = (way.holding, is_given) else {
-            return start(self, self.buffer(bytes, way.holding));
+        let (Holding::Loan(moments) | Holding::PoolLoan(moments), true) = (way.holding, is_given)
+        else {
+            return start(self, bytes);
         };
         let unwinds = self.chooser.one_in(3);
         let lets_go = |rank: &mut Rank, ledger: &mut Ledger| {

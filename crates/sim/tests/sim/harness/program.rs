@@ -37,6 +37,10 @@ pub(crate) enum Holding {
     Heap,
     /// A blocking call, which gives up after this many moments.
     Loan(usize),
+    /// The same, on a slice of the pool.
+    PoolLoan(usize),
+    /// A send from this many places, of which the last may be the heap.
+    Gathered(usize, bool),
 }
 
 /// How to receive. The room and the holding are those of a given buffer.
@@ -131,8 +135,10 @@ impl Dice<'_> {
     }
 
     fn holding(&self) -> Holding {
-        let loan = Holding::Loan(self.0.below(30));
-        self.0.pick(&[Holding::Pool, Holding::Pool, Holding::Pool, Holding::Heap, loan])
+        use Holding::{Gathered, Heap, Loan, Pool, PoolLoan};
+        let (moments, gathered) =
+            (self.0.below(30), Gathered(self.0.within(2..=9), self.0.one_in(4)));
+        self.0.pick(&[Pool, Pool, Pool, Heap, Loan(moments), PoolLoan(moments), gathered])
     }
 
     fn filter(&self) -> Filter {

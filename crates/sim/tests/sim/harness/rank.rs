@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 use pinwire_engine::transport::{ReadId, StreamId};
-use pinwire_engine::wire::{Control, Offer, Terms};
+use pinwire_engine::wire::{Control, Extent, Offer, Terms};
 use pinwire_engine::{BudgetUse, Config, Context, Departure, Engine, MessageId, Op, PeerId};
 use pinwire_sim::Port;
 
@@ -36,9 +36,20 @@ struct Transfer {
     source: PeerId,
     offer: Offer,
     message: Turn,
+    len: usize,
     missing: usize,
     is_fetched: bool,
     is_reading: bool,
+}
+
+impl Transfer {
+    fn next_extent(&self) -> Option<&Extent> {
+        let mut missing = self.len;
+        self.offer.extents.iter().find(|extent| {
+            missing -= extent.len as usize;
+            missing < self.missing
+        })
+    }
 }
 
 impl Rank {
@@ -116,12 +127,14 @@ impl Rank {
                 assert!(!self.model.departed.contains(&source), "a message follows a goodbye");
                 let message = self.model.messages.len();
                 let mut fate = Some(Outcome::Message(message));
+                let is_gift = carriage == Carriage::Gift;
                 if let Carriage::Later(offer) = carriage {
-                    let missing = envelope.len;
+                    let (len, missing) = (envelope.len, envelope.len);
                     self.transfers.push(Transfer {
                         source,
                         offer,
                         message,
+                        len,
                         missing,
                         is_fetched: false,
                         is_reading: false,
@@ -129,7 +142,6 @@ impl Rank {
                     fate = None;
                 }
                 let letter = ledger.arrived(source, self.config.me, envelope);
-                let is_gift = carriage == Carriage::Gift;
                 self.model.messages.push(Message { letter, source, envelope, fate, is_gift });
                 self.model.offer(message);
             }
@@ -159,17 +171,24 @@ impl Rank {
             Event::Landed(peer, stream, len) => self.land(self.transfer(peer, stream), len),
             Event::ReadTried(peer, key, read) => {
                 let is_it = |transfer: &Transfer| {
-                    (transfer.source, transfer.offer.key) == (peer, Some(key))
+                    transfer.source == peer
+                        && transfer.next_extent().is_some_and(|it| it.key == key)
                 };
                 let index = self.transfers.iter().rposition(is_it).expect("the key was offered");
-                self.transfers[index].is_fetched = true;
-                self.transfers[index].is_reading = read.is_some();
+                let transfer = &mut self.transfers[index];
+                (transfer.is_fetched, transfer.is_reading) = (true, read.is_some());
+                if read.is_none() {
+                    transfer.missing = transfer.len;
+                }
                 self.reads.extend(read.map(|read| (read, index)));
             }
             Event::ReadEnded(read, succeeded) => {
                 let index = self.reads[&read];
-                self.transfers[index].is_reading = false;
-                self.land(succeeded.then_some(index), self.transfers[index].missing);
+                let transfer = &mut self.transfers[index];
+                let len = transfer.next_extent().expect("it was being read").len as usize;
+                (transfer.is_fetched, transfer.is_reading) =
+                    (!succeeded || len == transfer.missing, false);
+                self.land(succeeded.then_some(index), len);
             }
         }
     }

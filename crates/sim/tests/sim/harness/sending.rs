@@ -1,8 +1,10 @@
 //! A rank's sends, and what their ends must mean.
 
+use std::ops::Range;
+
 use pinwire_engine::transport::Urgency;
 use pinwire_engine::{Cancellation, Engine, Fault, Op, SendId, SendMode};
-use pinwire_memory::Payload;
+use pinwire_memory::{Payload, View};
 
 use super::ledger::{Ledger, Letter, LetterId};
 use super::rank::Rank;
@@ -14,7 +16,7 @@ pub(super) struct Sending {
     pub(super) letter: LetterId,
     pub(super) mode: SendMode,
     pub(super) is_stuck: bool,
-    address: *const u8,
+    bytes: Range<*const u8>,
     cancellation: Option<Cancellation>,
     has_ended: bool,
 }
@@ -34,14 +36,14 @@ impl Rank {
     pub(super) fn start_send(
         &mut self,
         letter: LetterId,
-        payload: Payload,
+        (payload, tail): (Payload, Vec<View>),
         mode: SendMode,
         ledger: &Ledger,
     ) {
-        let address = payload.as_ptr();
-        let id = self.engine.start_send(ledger.entries[letter].letter.to, payload, mode);
+        let (to, bytes) = (ledger.entries[letter].letter.to, payload.as_ptr_range());
+        let id = self.engine.start_gathered_send(to, (payload, tail), mode);
         let (is_stuck, cancellation, has_ended) = Default::default();
-        self.sends.push(Sending { id, letter, mode, is_stuck, address, cancellation, has_ended });
+        self.sends.push(Sending { id, letter, mode, is_stuck, bytes, cancellation, has_ended });
     }
 
     /// Sends at once or not at all: by the short cut at this urgency, or else by `try_send`.
@@ -88,12 +90,16 @@ impl Rank {
         }
     }
 
-    pub(super) fn abandon_send(&mut self, index: usize, ledger: &mut Ledger) {
+    /// Says whether it was done.
+    pub(super) fn abandon_send(&mut self, index: usize, ledger: &mut Ledger) -> bool {
+        if !self.engine.abandon(Op::Send(self.sends[index].id)) {
+            return false;
+        }
         let send = self.sends.remove(index);
-        assert!(self.engine.abandon(Op::Send(send.id)));
         let entry = &mut ledger.entries[send.letter];
         // Without its result, there is no knowing whether a send failed or was cancelled.
         entry.is_promised = send.cancellation.is_none() && (entry.has_left || !send.has_ended);
+        true
     }
 
     /// Says whether the send had ended.
@@ -103,7 +109,8 @@ impl Rank {
         };
         let send = self.sends.remove(index);
         let was_given = send.mode.gift && result.is_ok() && payload.is_empty();
-        let is_same = payload.as_ptr() == send.address && *payload == ledger.bytes(send.letter);
+        let is_same =
+            payload.as_ptr_range() == send.bytes && ledger.bytes(send.letter).starts_with(&payload);
         assert!(was_given || is_same, "{send:?} did not give its buffer back");
         let entry = &mut ledger.entries[send.letter];
         match result {

@@ -11,7 +11,7 @@ use pinwire_engine::wire::{self, Control, Frame, Offer};
 use pinwire_memory::{Payload, Span};
 use pinwire_sim::Port;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Event {
     Sent(PeerId, Envelope),
     Opened(PeerId),
@@ -25,7 +25,7 @@ pub(super) enum Event {
     Closed(PeerId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Carriage {
     Frame,
     Gift,

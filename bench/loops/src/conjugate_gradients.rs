@@ -1,0 +1,1 @@
+../../../crates/pinwire/examples/conjugate_gradients.rs

@@ -1,0 +1,4 @@
+//! What the feature `ndarray` adds.
+
+mod halo;
+mod messages;
