@@ -118,8 +118,8 @@ static double measure_varying(double seconds) {
     starts = counts + ranks;
     for (int to = 0; to < ranks; to++)
         starts[to + 1] = starts[to] + (counts[to] = varying_count(rank, to));
-    input = write_terms(malloc(8L * ranks * words), EACH);
-    output = write_terms(malloc(8L * ranks * words), EACH);
+    input = write_terms(calloc(ranks, size), EACH);
+    output = write_terms(calloc(ranks, size), EACH);
     double time = time_round(all_to_all_varying, seconds);
     for (int from = 0; from < ranks; from++) {
         long start = 0;

@@ -4,9 +4,7 @@
 //! Each rank has one block of the cube, with a border one cell wide. Towards a neighbour the border is a
 //! halo, which travels while the inside of the block is computed. Elsewhere it stays zero.
 
-use std::array;
-
-use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, Slice};
+use ndarray::{Array3, ArrayView2, ArrayView3, ArrayViewMut3, Axis, Slice};
 use pinwire::{Grid, Group, Neighbour, Result, Sum};
 
 fn main() -> Result<()> {
@@ -37,7 +35,8 @@ pub(crate) fn solve(world: &Group, side: usize, tolerance: f64) -> Result<(Array
         x.scaled_add(step, &p);
         r.scaled_add(-step, &q);
         let previous = std::mem::replace(&mut square, dot(world, &r, &r)?);
-        p.zip_mut_with(&r, |p, r| *p = r + square / previous * *p);
+        let keep = square / previous;
+        p.zip_mut_with(&r, move |p, r| *p = r + keep * *p);
         residuals.push((square / first).sqrt());
     }
     Ok((x.slice_each_axis(inside).to_owned(), residuals))
@@ -65,16 +64,24 @@ fn multiply(world: &Group, grid: &Grid<3>, p: &mut Array3<f64>, q: &mut Array3<f
 /// Sets all but the border of `q` to 26 times the cell of `p`, less the 26 cells around it.
 fn stencil(p: ArrayView3<'_, f64>, mut q: ArrayViewMut3<'_, f64>) {
     let (planes, rows, len) = p.dim();
-    for (i, j) in (1..planes - 1).flat_map(|i| (1..rows - 1).map(move |j| (i, j))) {
-        let row = |n| p.index_axis(Axis(0), i + n / 3 - 1).index_axis_move(Axis(0), j + n % 3 - 1);
-        let around: [_; 9] = array::from_fn(|n| &row(n).to_slice().expect("rows are whole")[..len]);
-        let out = q.index_axis_mut(Axis(0), i).index_axis_move(Axis(0), j);
-        let out = &mut out.into_slice().expect("rows are whole")[..len];
-        for k in 2..len {
-            let sum: f64 = around.iter().map(|row| row[k - 2] + row[k - 1] + row[k]).sum();
-            out[k - 1] = 27.0 * around[4][k - 1] - sum;
+    for i in 1..planes - 1 {
+        let [a, b, c] = [i - 1, i, i + 1].map(|i| p.index_axis(Axis(0), i));
+        let three = |j| [row(a, j), row(b, j), row(c, j)];
+        let mut plane = q.index_axis_mut(Axis(0), i);
+        for j in 1..rows - 1 {
+            let around = [three(j - 1), three(j), three(j + 1)];
+            let out = &mut plane.row_mut(j).into_slice().expect("rows are whole")[..len];
+            for k in 2..len {
+                let sums = around.as_flattened().iter().map(|row| row[k - 2] + row[k - 1] + row[k]);
+                out[k - 1] = 27.0 * around[1][1][k - 1] - sums.sum::<f64>();
+            }
         }
     }
+}
+
+#[inline]
+fn row(plane: ArrayView2<'_, f64>, j: usize) -> &[f64] {
+    plane.index_axis_move(Axis(0), j).to_slice().expect("rows are whole")
 }
 
 /// One of the two has a border of zeroes.

@@ -103,23 +103,24 @@ impl<const N: usize> Grid<N> {
 
     /// The rank that is so many steps away along each axis. There is none past an end that does not wrap.
     pub fn neighbour(&self, offset: [isize; N]) -> Option<usize> {
-        self.rank_at(array::from_fn(|axis| {
-            let (at, len) = (self.coordinates[axis], self.dimensions[axis]);
-            match self.wraps[axis] {
-                true => (at + offset[axis].rem_euclid(len.cast_signed()).cast_unsigned()) % len,
-                false => at.checked_add_signed(offset[axis]).unwrap_or(len),
-            }
-        }))
+        self.rank_at(array::from_fn(|axis| self.step(axis, offset[axis])))
     }
 
     /// The ranks that share a face, an edge or a corner with this one: up to 8 on two axes, and 26 on
     /// three.
     pub fn neighbours(&self) -> impl Iterator<Item = Neighbour<N>> + Clone + use<N> {
-        let (grid, count) = (*self, const { 3u32.pow(N as u32) });
-        (0..count).filter(move |&direction| direction != count / 2).filter_map(move |direction| {
-            let offset = digits(direction as usize, [3; N]).map(|digit| digit.cast_signed() - 1);
-            let opposite = count - 1 - direction;
-            Some(Neighbour { rank: grid.neighbour(offset)?, offset, direction, opposite })
+        let (grid, middle) = (*self, const { 3u32.pow(N as u32) / 2 });
+        let has_step = |axis, by| usize::from(grid.step(axis, by) < grid.dimensions[axis]);
+        let lows: [_; N] = array::from_fn(|axis| has_step(axis, -1));
+        let choices: [_; N] = array::from_fn(|axis| lows[axis] + 1 + has_step(axis, 1));
+        (0..choices.iter().product()).filter_map(move |choice| {
+            let digits = digits(choice, choices);
+            let offset =
+                array::from_fn(|axis| digits[axis].cast_signed() - lows[axis].cast_signed());
+            let direction =
+                offset.iter().fold(0, |direction, step| 3 * direction + (step + 1) as u32);
+            let rank = grid.neighbour(offset).filter(|_| direction != middle)?;
+            Some(Neighbour { rank, offset, direction, opposite: 2 * middle - direction })
         })
     }
 
@@ -146,6 +147,16 @@ impl<const N: usize> Grid<N> {
         }))
     }
 
+    /// The coordinate that is so many steps along an axis. It may be off the grid.
+    #[inline]
+    fn step(&self, axis: usize, by: isize) -> usize {
+        let (at, len) = (self.coordinates[axis], self.dimensions[axis]);
+        match self.wraps[axis] {
+            true => (at + by.rem_euclid(len.cast_signed()).cast_unsigned()) % len,
+            false => at.checked_add_signed(by).unwrap_or(len),
+        }
+    }
+
     /// Shares `rest` among the dimensions that are zero.
     fn with(group: &Group, mut dimensions: [usize; N], rest: usize) -> Self {
         const { assert!(N > 0, "a grid has at least one axis") };
@@ -156,6 +167,7 @@ impl<const N: usize> Grid<N> {
     }
 }
 
+#[inline(always)]
 fn digits<const N: usize>(mut number: usize, bases: [usize; N]) -> [usize; N] {
     let mut digits = [0; N];
     for (digit, base) in digits.iter_mut().zip(bases).rev() {

@@ -10,6 +10,7 @@ use std::{fmt, mem};
 use pinwire_engine::Target;
 use pinwire_engine::transport::Urgency;
 use pinwire_memory::{Loans, Payload, Span, bytes_of, bytes_of_mut, elements_of_mut};
+use smallvec::SmallVec;
 
 use crate::request::{self, give_nothing, settle_each, spent};
 use crate::{
@@ -36,7 +37,7 @@ struct Operation<'env> {
 
 #[derive(Default)]
 struct Operations<'env> {
-    all: Vec<Operation<'env>>,
+    all: SmallVec<[Operation<'env>; 4]>,
     /// The places of those that were waited for.
     vacant: Vec<usize>,
 }
@@ -62,11 +63,11 @@ impl Group {
     /// ```
     pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'_, 'env>) -> Result<R>) -> Result<R> {
         Loans::scope(|loans| {
-            let scope = Scope { group: self, loans, operations: RefCell::default() };
+            let mut scope = Scope { group: self, loans, operations: RefCell::default() };
             let result = body(&scope)?;
-            let mut all = scope.operations.into_inner().all;
-            settle_each(&mut all, |operation| &mut operation.request)?;
-            all.into_iter().try_for_each(|operation| operation.wait().map(drop))?;
+            let all = &mut scope.operations.get_mut().all;
+            settle_each(all, |operation| &mut operation.request)?;
+            all.drain(..).try_for_each(|operation| operation.wait().map(drop))?;
             Ok(result)
         })
     }

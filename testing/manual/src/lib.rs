@@ -8,6 +8,12 @@ mod readme {}
 #[doc = include_str!("../../../docs/guide.md")]
 mod guide {}
 
+#[doc = include_str!("../../../docs/memory.md")]
+mod memory {}
+
+#[doc = include_str!("../../../docs/grids.md")]
+mod grids {}
+
 #[doc = include_str!("../../../docs/collectives.md")]
 mod collectives {}
 

@@ -5,11 +5,11 @@ use std::task::{Context, Poll, Waker};
 
 use pinwire_memory::{Span, lend, lend_mut};
 
-use super::algorithm::Rest;
+use super::algorithm::{Plan, Rest};
 use super::call::Call;
 use super::deal::Fold;
 use super::live::Live;
-use super::parts::{Dealt, Offer, Source};
+use super::parts::{Dealt, Offer, Parts, Source};
 use super::signature::Signature;
 use crate::{Error, Group, Result};
 
@@ -59,7 +59,7 @@ impl Group {
 
     /// Takes part in a call that this rank cannot make, so that the other ranks fail too.
     #[cold]
-    pub(super) fn refuse(&self, signature: &Signature, error: Error) -> Error {
+    fn refuse(&self, signature: &Signature, error: Error) -> Error {
         if let Err(inherited) = self.check_origin() {
             return inherited;
         }
@@ -121,6 +121,42 @@ impl Group {
         let Offer { input, dealt } = offer.map_err(|error| self.refuse(signature, error))?;
         let limit = self.endpoint().settings.receive_limit;
         self.call(signature, async |call| call.run_varying(&input, dealt, limit).await)
+    }
+
+    /// Runs a collective of varying lengths that fills `storage`, and returns the lengths.
+    pub(super) fn run_stored(
+        &self,
+        signature: &Signature,
+        input: &[u8],
+        counts: &[usize],
+        storage: &mut [u8],
+    ) -> Result<Vec<usize>> {
+        let (mut parts, mut lengths) = (Parts::default(), Vec::new());
+        if let Err(error) = self.check_counts(signature, (input.len(), counts), &mut parts) {
+            return Err(self.refuse(signature, error));
+        }
+        self.check_origin()?;
+        let (mut call, plan) =
+            (self.new_call(signature), Plan::new(signature, &parts, input.len()));
+        if let Some(rest) = call.begin_storing(&plan, input, storage, &mut lengths) {
+            lend(input, |input| {
+                lend_mut(storage, |mut storage| {
+                    let input = Source::Lent(input);
+                    run_to_end(pin!(call.resume_storing(
+                        rest,
+                        &plan,
+                        &input,
+                        &mut storage,
+                        &mut lengths
+                    )));
+                });
+            });
+        }
+        if !call.finish_now() {
+            run_to_end(pin!(call.finish()))?;
+        }
+        call.count_elements(&mut lengths);
+        Ok(lengths)
     }
 
     #[inline(always)]

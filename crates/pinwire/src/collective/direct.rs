@@ -125,6 +125,6 @@ impl<C: Comm> Call<'_, C> {
 }
 
 #[inline(always)]
-fn digest_in(message: &[u8]) -> Option<u64> {
+pub(super) fn digest_in(message: &[u8]) -> Option<u64> {
     message.last_chunk().copied().map(u64::from_le_bytes)
 }

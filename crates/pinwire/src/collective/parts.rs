@@ -4,8 +4,12 @@ use std::mem;
 use std::ops::{Deref, Range};
 
 use pinwire_memory::{Lent, Payload, Span, View};
+use smallvec::SmallVec;
 
 use super::call::{Call, Comm};
+
+/// A list with an entry for each rank or so, which in a small group needs no allocation.
+pub(super) type Few<T> = SmallVec<[T; 5]>;
 
 /// A call's read-only input.
 #[derive(Default)]
@@ -82,15 +86,26 @@ impl Offer {
 
 /// The bounds of consecutive runs of bytes, from zero to the end of the last.
 #[derive(Clone, Debug)]
-pub(super) struct Parts(Vec<usize>);
+pub(super) struct Parts(Few<usize>);
+
+impl Default for Parts {
+    #[inline]
+    fn default() -> Self {
+        Self(Few::from_buf_and_len([0; _], 1))
+    }
+}
 
 impl Parts {
+    #[inline]
     pub(super) fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Self {
-        let ends = lengths.into_iter().scan(0usize, |end, len| {
-            *end = end.saturating_add(len);
-            Some(*end)
-        });
-        Self([0].into_iter().chain(ends).collect())
+        let mut parts = Self::default();
+        lengths.into_iter().for_each(|len| parts.push(len));
+        parts
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, len: usize) {
+        self.0.push(self.total().saturating_add(len));
     }
 
     /// `count` parts of whole elements, of which the earlier may have one element more.
@@ -102,23 +117,27 @@ impl Parts {
     /// The fewest even parts of about `block` bytes at most. None is empty.
     pub(super) fn blocks(len: usize, element: usize, block: usize) -> Self {
         match len {
-            0 => Self(vec![0]),
+            0 => Self::default(),
             _ => Self::even(len, element, len.div_ceil(block.max(element))),
         }
     }
 
+    #[inline]
     pub(super) fn count(&self) -> usize {
         self.0.len() - 1
     }
 
+    #[inline]
     pub(super) fn total(&self) -> usize {
         self.start(self.count())
     }
 
+    #[inline]
     pub(super) fn start(&self, part: usize) -> usize {
         self.0[part]
     }
 
+    #[inline]
     pub(super) fn range(&self, part: usize) -> Range<usize> {
         self.0[part]..self.0[part + 1]
     }
@@ -132,10 +151,10 @@ impl Parts {
     }
 
     /// Takes `whole` apart. The last piece has whatever lies past the last part.
-    pub(super) fn cut(&self, whole: &mut Span) -> Vec<Span> {
+    pub(super) fn cut(&self, whole: &mut Span) -> Few<Span> {
         let starts = self.0[..self.count()].iter().rev();
         let piece = |&start| if start == 0 { mem::take(whole) } else { whole.split_off(start) };
-        let mut pieces: Vec<_> = starts.map(piece).collect();
+        let mut pieces: Few<_> = starts.map(piece).collect();
         pieces.reverse();
         pieces
     }
@@ -144,7 +163,7 @@ impl Parts {
 impl<C: Comm> Call<'_, C> {
     /// Undoes [`Parts::cut`]. If a failure has replaced a piece, the result is a copy.
     pub(super) fn rejoin(&self, pieces: impl IntoIterator<Item = Span>) -> Span {
-        let mut runs: Vec<Span> = Vec::new();
+        let mut runs: Few<Span> = Few::new();
         for piece in pieces {
             let apart = match runs.last_mut() {
                 Some(run) => run.join(piece).err(),

@@ -50,7 +50,7 @@ type Unpack = Box<dyn FnOnce(&Group, Dealt) -> Result<Box<dyn Any + Send>> + Sen
 enum Work {
     Fixed(Span, Box<Fold<'static>>),
     Varying(Dealt),
-    Stored(Span, Option<Parts>),
+    Stored(Span, Parts),
 }
 
 type Body = Pin<Box<dyn Future<Output = Ending> + Send>>;
@@ -279,11 +279,11 @@ impl Group {
         &self,
         signature: Signature,
         (input, storage): (Source, Span),
-        parts: Result<Option<Parts>>,
+        counts: &[usize],
         convert: fn(Ending) -> Result<T>,
     ) -> Request<T> {
-        let (parts, refusal) =
-            parts.map_or_else(|error| (None, Some(error)), |parts| (parts, None));
+        let mut parts = Parts::default();
+        let refusal = self.check_counts(&signature, (input.len(), counts), &mut parts).err();
         let task = self.spawn(signature, refusal, input, Work::Stored(storage, parts));
         self.request_for(task, signature, None, convert)
     }
@@ -342,7 +342,7 @@ impl Group {
                     *parts = Box::pin(call.run_varying(&input, mem::take(parts), limit)).await;
                 }
                 Work::Stored(data, parts) => {
-                    lengths = Box::pin(call.run_stored(&input, parts.as_ref(), data)).await;
+                    lengths = Box::pin(call.store(&input, parts, data)).await;
                 }
             }
             let result = call.finish().await;

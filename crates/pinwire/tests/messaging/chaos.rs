@@ -82,6 +82,7 @@ fn in_scope<'env, T>(
             (0..dice.pick(&[0, 1, 20, 500])).for_each(|_| _ = request.test());
             match dice.below(4) {
                 0 => return Ok(unless_stopped(request.wait())),
+                #[expect(clippy::forget_non_drop, reason = "nothing may come to rely on a drop")]
                 1 => mem::forget(request),
                 _ => {}
             }

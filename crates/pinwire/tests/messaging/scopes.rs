@@ -8,6 +8,7 @@ use pinwire::{Any, ErrorKind, Result};
 use crate::harness::*;
 
 #[apply(on_every_transport!)]
+#[expect(clippy::forget_non_drop, reason = "nothing may come to rely on a drop")]
 fn a_scope_ends_when_its_operations_have_even_if_they_are_forgotten(job: Job) {
     job.together(2, |world| {
         let (me, other) = (world.rank(), 1 - world.rank());

@@ -7,7 +7,7 @@ use pinwire_memory::Span;
 
 use crate::collective::call::{Call, Comm};
 use crate::collective::layout::{Layout, Team, powers_below};
-use crate::collective::parts::{Parts, Source};
+use crate::collective::parts::{Few, Parts, Source};
 use crate::collective::transfer::{Receiving, Sending};
 
 /// How many ranks are sent to at once. More would only crowd the links.
@@ -89,12 +89,12 @@ impl<C: Comm> Call<'_, C> {
     ) {
         for first in (1..team.size().max(2)).step_by(AT_ONCE) {
             let distances = first..team.size().min(first + AT_ONCE);
-            let arriving: Vec<_> = (distances.clone().map(|distance| team.before(distance)))
+            let arriving: Few<_> = (distances.clone().map(|distance| team.before(distance)))
                 .filter_map(|from| {
                     Some((from, receive(self, team.ranks[from], &mut incoming[from])?))
                 })
                 .collect();
-            let leaving: Vec<_> =
+            let leaving: Few<_> =
                 distances.filter_map(|distance| send(self, team.after(distance))).collect();
             if first == 1 {
                 self.copy(&mut incoming[team.me][..own.len()], own).await;

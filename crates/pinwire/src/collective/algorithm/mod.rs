@@ -20,6 +20,7 @@ use std::borrow::BorrowMut;
 
 use pinwire_memory::Span;
 
+pub(super) use self::stored::Plan;
 pub(super) use self::varying::check_limit;
 use super::agreement::{DIGEST, ORDINARY};
 use super::call::{Call, Comm};

@@ -86,7 +86,7 @@ impl<C: Comm> Call<'_, C> {
             return Vec::new();
         }
         self.all_gather(&parts, own, &mut whole).await;
-        parts.cut(&mut whole)
+        parts.cut(&mut whole).into_vec()
     }
 
     async fn scatter_varying(&mut self, root: usize, mut parts: Vec<Span>) -> Span {
@@ -117,11 +117,13 @@ impl<C: Comm> Call<'_, C> {
         incoming
     }
 
+    #[inline]
     pub(super) fn is_whole(&self, len: usize) -> bool {
         len.is_multiple_of(self.signature.element.size)
     }
 
     /// Fails the call unless the lengths that peers stated are possible, and says whether to go on.
+    #[inline]
     pub(super) fn believes(&mut self, are_possible: bool) -> bool {
         if !are_possible && !self.has_failed() {
             let me = self.rank();

@@ -1,7 +1,7 @@
 //! What one rank can tell about its own arguments.
 
 use crate::collective::algorithm::check_limit;
-use crate::collective::parts::Offer;
+use crate::collective::parts::{Offer, Parts};
 use crate::collective::signature::{Kind, Signature};
 use crate::{Error, ErrorKind, Group, Result};
 
@@ -54,9 +54,41 @@ impl Group {
         check_limit(me, self.endpoint().settings.receive_limit, longest).map(|()| offer)
     }
 
+    /// Checks the root, and the counts by which a rank deals out `input` bytes. Other ranks get no parts.
+    #[inline(always)]
+    pub(in crate::collective) fn check_counts(
+        &self,
+        signature: &Signature,
+        (input, counts): (usize, &[usize]),
+        parts: &mut Parts,
+    ) -> Result<()> {
+        self.check_root(signature)?;
+        if !self.deals(signature) {
+            return Ok(());
+        }
+        counts.iter().for_each(|count| parts.push(count.saturating_mul(signature.element.size)));
+        match counts.len() == self.size() && parts.total() <= input {
+            true => Ok(()),
+            false => Err(self.bad_counts(counts, input / signature.element.size)),
+        }
+    }
+
+    #[cold]
+    fn bad_counts(&self, counts: &[usize], input: usize) -> Error {
+        let (me, ranks, len) = (self.rank(), self.size(), counts.len());
+        let total = counts.iter().map(|&count| count as u128).sum::<u128>();
+        let text = match len == ranks {
+            true => {
+                format!("rank {me}'s counts add up to {total}, but its input has {input} elements")
+            }
+            false => format!("rank {me} has {len} counts, but needs one for each of {ranks} ranks"),
+        };
+        Error::new(ErrorKind::BadArgument, text)
+    }
+
     /// Whether this rank has a part for each rank.
     #[inline]
-    pub(super) fn deals(&self, signature: &Signature) -> bool {
+    fn deals(&self, signature: &Signature) -> bool {
         signature.kind == Kind::AllToAll
             || signature.kind == Kind::Scatter && signature.root == Some(self.rank())
     }

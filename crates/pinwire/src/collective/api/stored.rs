@@ -1,18 +1,17 @@
 //! Collectives of varying lengths that fill the caller's storage.
 
-use pinwire_memory::{bytes_of, bytes_of_mut, lend, lend_mut};
+use pinwire_memory::{bytes_of, bytes_of_mut};
 
 use super::started::{buffers, two_buffers};
-use crate::collective::parts::{Parts, Source};
 use crate::collective::signature::{Kind, Signature};
 use crate::collective::task::Ending;
-use crate::{Buffer, BufferMut, Error, ErrorKind, Group, Plain, Request, Result};
+use crate::{Buffer, BufferMut, Group, Plain, Request, Result};
 
 /// # Varying lengths, into existing storage
 ///
 /// The parts that a rank gets are laid side by side at the start of its storage, in rank order, and the
-/// call returns their lengths. If any rank's do not fit, every rank gets [`ErrorKind::ShortBuffer`], and
-/// nothing is written. The receive limit does not apply.
+/// call returns their lengths. If any rank's do not fit, every rank gets [`ShortBuffer`](crate::ErrorKind::ShortBuffer),
+/// and nothing is written. The receive limit does not apply.
 impl Group {
     /// Gathers every rank's part at the root. Elsewhere `whole` is ignored, and no lengths are returned.
     pub fn gather_varying_into<T: Plain>(
@@ -123,26 +122,7 @@ impl Group {
         counts: &[usize],
         storage: &mut [T],
     ) -> Result<Vec<usize>> {
-        self.store_bytes(&signature, bytes_of(input), counts, bytes_of_mut(storage))
-    }
-
-    fn store_bytes(
-        &self,
-        signature: &Signature,
-        input: &[u8],
-        counts: &[usize],
-        storage: &mut [u8],
-    ) -> Result<Vec<usize>> {
-        let parts = self.cut_input(signature, input.len(), counts);
-        let parts = parts.map_err(|error| self.refuse(signature, error))?;
-        lend(input, |input| {
-            lend_mut(storage, |mut storage| {
-                let input = Source::Lent(input);
-                self.call(signature, async |call| {
-                    call.run_stored(&input, parts.as_ref(), &mut storage).await
-                })
-            })
-        })
+        self.run_stored(&signature, bytes_of(input), counts, bytes_of_mut(storage))
     }
 
     fn start_storing<I: Buffer, O: BufferMut, R>(
@@ -152,40 +132,7 @@ impl Group {
         counts: &[usize],
         convert: fn(Ending) -> Result<R>,
     ) -> Request<R> {
-        let buffers = buffers(input, storage);
-        let parts = self.cut_input(&signature, buffers.0.len(), counts);
-        self.start_stored(signature, buffers, parts, convert)
-    }
-
-    /// Checks the root and the counts. A rank that deals nothing has no parts.
-    #[inline]
-    fn cut_input(
-        &self,
-        signature: &Signature,
-        input: usize,
-        counts: &[usize],
-    ) -> Result<Option<Parts>> {
-        self.check_root(signature)?;
-        if !self.deals(signature) {
-            return Ok(None);
-        }
-        let (me, ranks, element) = (self.rank(), self.size(), signature.element.size);
-        let parts = Parts::of_lengths(counts.iter().map(|count| count.saturating_mul(element)));
-        let text = if counts.len() != ranks {
-            format!(
-                "rank {me} has {} counts, but needs one for each of {ranks} ranks",
-                counts.len()
-            )
-        } else if parts.total() > input {
-            let total = counts.iter().map(|&count| count as u128).sum::<u128>();
-            format!(
-                "rank {me}'s counts add up to {total}, but its input has {} elements",
-                input / element
-            )
-        } else {
-            return Ok(Some(parts));
-        };
-        Err(Error::new(ErrorKind::BadArgument, text))
+        self.start_stored(signature, buffers(input, storage), counts, convert)
     }
 }
 

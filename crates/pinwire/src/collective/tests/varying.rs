@@ -110,19 +110,16 @@ impl Stored {
         let (me, is_rooted) = (rank.number(), matches!(self.kind, Kind::Gather | Kind::Scatter));
         let row: Vec<_> = (0..self.size).map(|to| self.part(me, to)).collect();
         let (input, parts) = match self.kind {
-            Kind::Gather | Kind::AllGather => (row[self.root].clone(), None),
-            _ => (row.concat(), Some(Parts::of_lengths(row.iter().map(|part| part.len() * ITEM)))),
+            Kind::Gather | Kind::AllGather => (row[self.root].clone(), Parts::default()),
+            _ => (row.concat(), Parts::of_lengths(row.iter().map(|part| part.len() * ITEM))),
         };
         let (input, mut storage) =
             (Source::Shared(Span::from(input).into()), vec![BLANK; room].into());
         let (root, varying) =
             (is_rooted.then_some(self.root), Signature::varying(self.kind, Item::INFO));
         let signature = Signature { root, fills_storage: true, ..varying };
-        let (lengths, result) = rank
-            .call(signature, async |call| {
-                call.run_stored(&input, parts.as_ref(), &mut storage).await
-            })
-            .await;
+        let (lengths, result) =
+            rank.call(signature, async |call| call.store(&input, &parts, &mut storage).await).await;
         (storage.into_vec(), result.map(|()| lengths))
     }
 
