@@ -1,29 +1,53 @@
 //! Why a job did not start.
 
+use std::error;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use crate::with_remedy;
 
 /// A failure to start. Its text gives the cause and the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// A setting, or a launcher's variable, is malformed, missing or unknown.
     #[error("{0}")]
     Setting(String),
-    /// The ranks could not find each other, or the system refused something.
+    /// The ranks could not find each other.
     #[error("{0}")]
     Startup(String),
+    /// A step failed with this lower error, whose words the text has too.
+    #[error("{0}")]
+    Step(String, Arc<dyn error::Error + Send + Sync>),
 }
 
-/// Turns a lower error into [`Error::Startup`].
-pub(crate) trait Context<T> {
+/// Any lower error, or a text.
+pub type Cause = Box<dyn error::Error + Send + Sync>;
+
+impl Error {
     /// Reports a failure as "cannot `action`: cause".
+    pub fn cannot(action: impl Display, cause: impl Into<Cause>) -> Self {
+        let cause = cause.into();
+        Self::Step(with_remedy(format_args!("cannot {action}: {cause}")), cause.into())
+    }
+
+    /// Adds a sentence to any error but a setting's.
+    pub(crate) fn adding(mut self, sentence: impl Display) -> Self {
+        if let Self::Startup(text) | Self::Step(text, _) = &mut self {
+            *text = format!("{text}. {sentence}");
+        }
+        self
+    }
+}
+
+/// Turns a lower error into [`Error::Step`].
+pub(crate) trait Context<T> {
+    /// See [`Error::cannot`].
     fn cannot(self, action: impl Display) -> Result<T, Error>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T, Error> {
-        self.map_err(|cause| Error::Startup(with_remedy(format_args!("cannot {action}: {cause}"))))
+        self.map_err(|cause| Error::cannot(action, cause))
     }
 }
 

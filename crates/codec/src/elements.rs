@@ -7,7 +7,9 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::value::SeqAccessDeserializer;
+use serde::de::value::{
+    BorrowedBytesDeserializer, MapDeserializer, SeqAccessDeserializer, SeqDeserializer,
+};
 use serde::de::{Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -38,7 +40,12 @@ impl Held<'_> {
     /// Writes elements of type `T`. The serializer must be [this format's](is_encoder).
     pub fn serialize<T, S: Serializer>(self, fingerprint: u64, to: S) -> Result<S::Ok, S::Error> {
         // Numbers in this format are little-endian, and plain data is in the host's order.
-        let number = number_tag::<&T>().filter(|_| cfg!(target_endian = "little"));
+        let number = match type_name::<T>() {
+            "u128" => Some(tag::U128),
+            "i128" => Some(tag::I128),
+            _ => number_tag::<&T>(),
+        };
+        let number = number.filter(|_| cfg!(target_endian = "little"));
         let mut kind = [number.unwrap_or(tag::END); 9];
         kind[1..].copy_from_slice(&fingerprint.to_le_bytes());
         match self {
@@ -54,6 +61,24 @@ impl Serialize for Bytes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(self.0)
     }
+}
+
+/// Whether `T` is [`Elements`], or one of serde's own, which buffer or ignore what they read. Any other
+/// type sees a sequence.
+pub(crate) fn are_shown_whole_to<T>() -> bool {
+    ["pinwire_codec::", "serde::", "serde_core::"].iter().any(|it| type_name::<T>().starts_with(it))
+}
+
+/// Shows elements in a shape that survives serde's buffer, and that no earlier variant of an untagged
+/// enum fits: a newtype around a map, whose key is a sequence and so no field's name.
+pub(crate) fn show_whole<'de, V: Visitor<'de>>(
+    kind: &'de [u8],
+    bytes: &'de [u8],
+    visitor: V,
+) -> Result<V::Value, Error> {
+    let [kind, bytes] = [kind, bytes].map(BorrowedBytesDeserializer::new);
+    let key = SeqDeserializer::new([kind].into_iter());
+    visitor.visit_newtype_struct(MapDeserializer::new([(key, bytes)].into_iter()))
 }
 
 /// Elements that have been read.
@@ -89,6 +114,13 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<T> {
         content.deserialize_any(self)
     }
 
+    fn visit_newtype_struct<D>(self, content: D) -> Result<Self::Value, D::Error>
+    where
+        D: Deserializer<'de>,
+    {
+        content.deserialize_any(self)
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, elements: A) -> Result<Self::Value, A::Error> {
         Vec::deserialize(SeqAccessDeserializer::new(elements)).map(Elements::Parsed)
     }
@@ -98,9 +130,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<T> {
         each.collect::<Result<_, E>>().map(Elements::Parsed)
     }
 
-    /// The decoder shows elements as a map from their kind to their bytes, which survives the buffer.
+    /// Reads what [`show_whole`] shows.
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let Ok(Some((Kind([number, fingerprint @ ..]), bytes))) = map.next_entry::<_, &[u8]>()
+        let Ok(Some(([Kind([number, fingerprint @ ..])], bytes))) =
+            map.next_entry::<[_; 1], &[u8]>()
         else {
             return Err(A::Error::invalid_type(de::Unexpected::Map, &self));
         };

@@ -22,8 +22,9 @@ pub struct Frozen<T> {
 impl<T: Plain> Frozen<T> {
     /// Shares the elements of `owner`, such as a `Bytes` or a mapped file, where they lie.
     ///
-    /// `as_ref` is called once. The owner is dropped after the last clone, slice and send, which may
-    /// be on the library's own thread.
+    /// `as_ref` is called once. The owner is dropped after the last clone, slice and send. If that
+    /// send's request was dropped, this happens on the library's own thread or inside any later call, so
+    /// the destructor must not take a lock that is held around such calls.
     pub fn from_owner(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
         Self::from_view(View::of_owner(owner))
     }

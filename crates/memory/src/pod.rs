@@ -4,6 +4,7 @@ use std::any::type_name;
 
 use bytemuck::allocation::cast_vec;
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::opaque::Opaque;
 use crate::{Fingerprint, Plain};
@@ -35,6 +36,18 @@ impl<T: Pod> AsPlain<T> {
     /// Undoes [`AsPlain::vec`].
     pub fn unwrap_vec(elements: Vec<Self>) -> Vec<T> {
         cast_vec(elements)
+    }
+}
+
+impl<T: Serialize> Serialize for AsPlain<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for AsPlain<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(deserializer).map(Self)
     }
 }
 

@@ -26,7 +26,7 @@ impl Group {
         Buf::collect(items).map_err(|cause| self.no_memory::<T>(len, cause))
     }
 
-    /// Makes a `Vec` or a boxed slice a buffer where it lies, which verbs moves with no copy.
+    /// Makes a `Vec` a buffer where it lies, which verbs moves with no copy.
     ///
     /// It is pinned until the buffer is dropped, or [`Buf::into_vec`] gives the allocation back. If it
     /// cannot be pinned, and on other transports, it travels as a `Vec` does.
@@ -39,8 +39,8 @@ impl Group {
     /// assert_eq!(field.into_vec().as_ptr(), address);
     /// # Ok::<(), pinwire::Error>(())
     /// ```
-    pub fn register<T: Plain>(&self, elements: impl Into<Vec<T>>) -> Result<Buf<T>> {
-        let mut span = Span::from(elements.into());
+    pub fn register<T: Plain>(&self, elements: Vec<T>) -> Result<Buf<T>> {
+        let mut span = Span::from(elements);
         if let Err(error) = self.check_origin().and_then(|()| Ok(span.adopt()?)) {
             return Err(error.holding(span.into_vec::<T>()));
         }

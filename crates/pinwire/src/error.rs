@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::{error, fmt, io};
 
 /// A result whose error is [`Error`].
@@ -59,7 +60,7 @@ struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     text: String,
-    source: Option<Box<dyn error::Error + Send + Sync>>,
+    source: Option<Arc<dyn error::Error + Send + Sync>>,
     buffer: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -87,8 +88,12 @@ impl Error {
         Self(Box::new(Details { kind, rank: None, text, source: None, buffer: None }))
     }
 
-    pub(crate) fn caused_by(mut self, source: impl error::Error + Send + Sync + 'static) -> Self {
-        self.0.source = Some(Box::new(source));
+    pub(crate) fn caused_by(self, source: impl error::Error + Send + Sync + 'static) -> Self {
+        self.sharing_cause(Arc::new(source))
+    }
+
+    pub(crate) fn sharing_cause(mut self, source: Arc<dyn error::Error + Send + Sync>) -> Self {
+        self.0.source = Some(source);
         self
     }
 

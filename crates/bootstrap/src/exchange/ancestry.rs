@@ -40,7 +40,7 @@ impl Place {
     /// Adds to a failure to start that an ancestor holds this place, if one does.
     pub fn explain(&self, error: Error) -> Error {
         match (error, self.holder()) {
-            (Error::Startup(text), Some(holder)) => Error::Startup(format!("{text}. {holder}")),
+            (error, Some(holder)) => error.adding(holder),
             (error, _) => error,
         }
     }

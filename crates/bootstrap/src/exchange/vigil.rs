@@ -63,10 +63,10 @@ impl Vigil {
     /// Adds what is known to a failure to meet.
     pub(super) fn explain(&self, error: Error) -> Error {
         match (error, self.holder) {
-            (Error::Startup(_), Some(holder)) if self.is_cut_short => {
+            (Error::Startup(_) | Error::Step(..), Some(holder)) if self.is_cut_short => {
                 Error::Startup(format!("the other ranks are not in pinwire::init. {holder}"))
             }
-            (Error::Startup(text), Some(holder)) => Error::Startup(format!("{text}. {holder}")),
+            (error, Some(holder)) => error.adding(holder),
             (error, _) => error,
         }
     }

@@ -148,7 +148,11 @@ impl Switchboard {
         let (inbox, assign) = self.idle.take().ok_or("it runs already").cannot(action)?;
         let (report, outcome) = channel();
         let operator = Operator::new(job, settings, linker, self.bell.clone(), inbox, report);
-        assign.send(Box::new(|| operator.run())).cannot(action)?;
+        assign
+            .send(Box::new(|| operator.run()))
+            .ok()
+            .ok_or("its thread has ended")
+            .cannot(action)?;
         outcome.recv().cannot("connect to the other ranks")?
     }
 

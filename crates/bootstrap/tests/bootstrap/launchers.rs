@@ -35,7 +35,10 @@ fn a_launcher_that_is_not_understood_never_makes_groups_of_one() {
         ["OMPI_COMM_WORLD_SIZE=4", "PMI_SIZE=2", "PMI_PORT=n1:9", "WORLD_SIZE=2", "PALS_RANKID=0"]
     {
         assert_fails(detect(sign), &[sign.split('=').next().unwrap(), "PINWIRE_COORDINATOR"]);
-        assert_eq!(detect(&format!("{sign};PINWIRE_RANK=0;PINWIRE_SIZE=1")), Ok(Launcher::None));
+        assert_eq!(
+            detect(&format!("{sign};PINWIRE_RANK=0;PINWIRE_SIZE=1")).unwrap(),
+            Launcher::None
+        );
     }
     let inside_a_step = format!("{SLURM};SLURM_STEP_NODELIST=n1;OMPI_COMM_WORLD_SIZE=64");
     assert_fails(detect(&inside_a_step), &["OMPI_COMM_WORLD_SIZE"]);
@@ -156,7 +159,10 @@ fn a_task_of_blaunch_or_pbsdsh_is_refused_but_their_batch_scripts_run_alone() {
         "PBS_TASKNUM=40000001",
     ] {
         assert_fails(detect(task), &[task.split('=').next().unwrap(), "PINWIRE_COORDINATOR"]);
-        assert_eq!(detect(&format!("{task};PINWIRE_RANK=0;PINWIRE_SIZE=1")), Ok(Launcher::None));
+        assert_eq!(
+            detect(&format!("{task};PINWIRE_RANK=0;PINWIRE_SIZE=1")).unwrap(),
+            Launcher::None
+        );
         let by_hand = format!("{task};PINWIRE_RANK=1;PINWIRE_SIZE=4;PINWIRE_COORDINATOR=n1:9");
         assert_eq!(meeting_place(&by_hand), "1 of 4 at n1:9");
     }
@@ -165,6 +171,6 @@ fn a_task_of_blaunch_or_pbsdsh_is_refused_but_their_batch_scripts_run_alone() {
         "LSF_PM_TASKID=1;LSB_DJOB_NUMPROC=1",
         "PBS_TASKNUM=1;PBS_NODENUM=0;PBS_VNODENUM=0;PBS_NP=8",
     ] {
-        assert_eq!(detect(script), Ok(Launcher::None));
+        assert_eq!(detect(script).unwrap(), Launcher::None);
     }
 }

@@ -32,7 +32,7 @@ fn values_are_accepted_as_people_type_them() {
 fn an_empty_value_is_the_default() {
     for variable in Settings::variables() {
         for blank in ["", " ", "\"\""] {
-            assert_eq!(settings(&format!("{variable}={blank}")), Ok(Settings::default()));
+            assert_eq!(settings(&format!("{variable}={blank}")).unwrap(), Settings::default());
         }
     }
 }
@@ -75,7 +75,7 @@ fn a_misspelt_name_is_reported_with_the_nearest() {
 fn a_kubernetes_service_named_pinwire_is_no_misspelling() {
     let injected = "PINWIRE_SERVICE_HOST=10.0.0.1;PINWIRE_SERVICE_PORT=80;PINWIRE_PORT=tcp://10.0.0.1:80;\
                     PINWIRE_JOB_PORT_80_TCP_ADDR=10.0.0.1";
-    assert_eq!(settings(injected), Ok(Settings::default()));
+    assert_eq!(settings(injected).unwrap(), Settings::default());
 }
 
 #[test]

@@ -2,13 +2,12 @@
 
 use std::any::type_name;
 
-use serde::de::value::{BorrowedBytesDeserializer, MapDeserializer};
 use serde::de::{Deserializer, Error as _, Expected, Unexpected, Visitor};
 
 use super::numbers::Number;
 use super::{Decoder, Names};
 use crate::rust_type::own_name;
-use crate::{Error, Result, tag};
+use crate::{Error, Result, elements, tag};
 
 macro_rules! numbers {
     ($($method:ident $visit:ident $number:ty, $tag:ident, $kind:literal;)*) => {$(
@@ -64,10 +63,9 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             return visitor.visit_some(self.wrapper()?);
         }
         match self.bare_tag()? {
-            tag::ELEMENTS => {
+            tag::ELEMENTS if elements::are_shown_whole_to::<V::Value>() => {
                 let (kind, bytes) = self.elements()?;
-                let [kind, bytes] = [kind, bytes].map(BorrowedBytesDeserializer::new);
-                visitor.visit_map(MapDeserializer::new([(kind, bytes)].into_iter()))
+                elements::show_whole(kind, bytes, visitor)
             }
             tag => self.visit(tag, visitor),
         }

@@ -149,8 +149,12 @@ impl<'a, C: Comm> Call<'a, C> {
             self.fail(Failure::Timeout(self.state.members[rank]));
             self.comm.with(|engine| engine.cancel(op));
         }
-        // They mostly end in the order that they began, so this is quick however many there are.
-        self.open.iter().position(|&open| open == op).map(|index| self.open.remove(index));
+        // It is mostly the latest or the earliest, so this is quick however many there are.
+        if self.open.back() == Some(&op) {
+            self.open.pop_back();
+        } else {
+            self.open.iter().position(|&open| open == op).map(|index| self.open.remove(index));
+        }
         let has_ended = self.comm.with(|engine| engine.has_ended(op));
         if !has_ended {
             self.abandon(op);

@@ -11,20 +11,20 @@ use crate::{Group, Result};
 
 impl<T: Send + 'static> Request<T> {
     /// Converts the result of a success, on the thread that takes it. Sends and receives that are
-    /// mapped to one type can be in one [`wait_any`](crate::wait_any).
+    /// converted to one type can be in one [`wait_any`](crate::wait_any).
     ///
     /// ```
     /// # pinwire::local(1, |world| {
     /// let mut requests = vec![
-    ///     world.from(0).start_recv_vec::<u8>().map(|(bytes, _)| Some(bytes)),
-    ///     world.to(0).start_send([7u8]).map(|_| None),
+    ///     world.from(0).start_recv_vec::<u8>().convert(|(bytes, _)| Some(bytes)),
+    ///     world.to(0).start_send([7u8]).convert(|_| None),
     /// ];
     /// while let Some((_, result)) = pinwire::wait_any(&mut requests) {
     ///     assert!(result?.is_none_or(|bytes| bytes == [7]));
     /// }
     /// # pinwire::Result::<()>::Ok(()) }).unwrap().remove(0).unwrap();
     /// ```
-    pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Request<U> {
+    pub fn convert<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Request<U> {
         let convert = Some(Sendable::new(convert));
         Request(State::Mapped(Box::new(Map { request: self, decoded: None, convert })))
     }

@@ -8,8 +8,6 @@ mod exit;
 mod reception;
 mod threads;
 
-use std::fmt::Display;
-
 pub use builder::{Builder, init, local};
 pub(crate) use dismissal::GroupContext;
 pub(crate) use endpoint::Endpoint;
@@ -23,9 +21,12 @@ pub(crate) fn from_bootstrap(error: pinwire_bootstrap::Error) -> Error {
     match error {
         pinwire_bootstrap::Error::Setting(text) => Error::new(ErrorKind::Setting, text),
         pinwire_bootstrap::Error::Startup(text) => Error::new(ErrorKind::Startup, text),
+        pinwire_bootstrap::Error::Step(text, cause) => {
+            Error::new(ErrorKind::Startup, text).sharing_cause(cause)
+        }
     }
 }
 
-pub(crate) fn cannot<E: Display>(action: &str) -> impl FnOnce(E) -> Error {
+pub(crate) fn cannot<E: Into<pinwire_bootstrap::Cause>>(action: &str) -> impl FnOnce(E) -> Error {
     move |cause| from_bootstrap(pinwire_runtime::cannot(action)(cause))
 }

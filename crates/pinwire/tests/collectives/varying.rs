@@ -152,6 +152,18 @@ fn a_sparse_exchange_matches_its_started_form_and_refuses_a_bad_rank_or_type_eve
     });
 }
 
+/// A search that is quadratic in the parts would outlast the test's deadline.
+#[test]
+fn a_sparse_exchange_takes_a_part_for_each_particle() {
+    const PARTS: u32 = 400_000;
+    on(2, |world| {
+        let other = 1 - world.rank();
+        let parts = || (0..PARTS).map(|particle| (other, vec![particle]));
+        assert!(world.exchange_sparse(parts())?.into_iter().eq(parts()));
+        Ok(())
+    });
+}
+
 #[test]
 fn a_grid_numbers_its_ranks_in_row_major_order_and_shares_out_every_cell_once() {
     on(12, |world| {

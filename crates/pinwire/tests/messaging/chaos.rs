@@ -16,6 +16,8 @@ use crate::harness::*;
 
 const FORGOTTEN: u32 = 1;
 const LEDGER: u32 = 2;
+/// The length of the messages that are sent as arrays.
+const ARRAY: usize = 50_000;
 
 /// A message is known by its length alone.
 fn lengths(job: &Job, dice: &Chooser, count: usize) -> Vec<usize> {
@@ -117,7 +119,8 @@ fn send(world: &Group, dice: &Chooser, len: usize) -> bool {
     let to = if dice.one_in(4) { to.synchronous() } else { to };
     let buf = || pattern_buf(world, len, len);
     let (vec, registered) = (|| pattern(len, len), || world.register(pattern(len, len)).unwrap());
-    match dice.below(13) {
+    match dice.below(14) {
+        _ if len == ARRAY => meddle(to.start_send(<[u8; ARRAY]>::try_from(vec()).unwrap()), dice),
         0 => meddle(to.start_send(vec()), dice),
         1 => meddle(to.start_send(buf()), dice),
         2 => meddle(to.start_send(buf().freeze()), dice),
@@ -127,7 +130,11 @@ fn send(world: &Group, dice: &Chooser, len: usize) -> bool {
         6 => meddle(to.start_send(Frozen::from_owner(Overwritten(vec()))), dice),
         7 => meddle(to.start_send(registered()), dice),
         8 => {
-            let whole = if dice.one_in(2) { buf() } else { registered() }.freeze();
+            let whole = match dice.below(3) {
+                0 => buf().freeze(),
+                1 => registered().freeze(),
+                _ => Frozen::from_owner(Overwritten(vec())),
+            };
             meddle(to.start_send_value(&[whole.slice(..len / 2), whole.slice(len / 2..)]), dice)
         }
         9..12 => {
@@ -137,6 +144,13 @@ fn send(world: &Group, dice: &Chooser, len: usize) -> bool {
                 let to = scope.to(1 - world.rank());
                 if is_synchronous { to.synchronous() } else { to }.start_send(bytes)
             });
+            true
+        }
+        #[cfg(feature = "ndarray")]
+        12 => {
+            let pairs = Overwritten(Vec::from_iter(vec().into_iter().flat_map(|byte| [byte, 0])));
+            let column = ndarray::aview1(&pairs.0).slice_move(ndarray::s![..;2]);
+            in_scope(world, dice, |scope| scope.to(1 - world.rank()).start_send_view(column));
             true
         }
         _ => unless_stopped(to.timeout(moment(dice)).send(&buf())).is_some(),
@@ -176,7 +190,7 @@ fn receive(world: &Group, dice: &Chooser, room: usize) -> Option<usize> {
         assert_pattern(&[&first[..], &second].concat(), len, len);
         return Some(len);
     }
-    match dice.below(10) {
+    match dice.below(11) {
         0 => meddle(from.start_recv_into(buf()), dice).map(check),
         1 => meddle(from.start_recv_vec::<u8>(), dice).map(check),
         2 => meddle(from.start_take::<u8>(), dice).map(check),
@@ -188,6 +202,18 @@ fn receive(world: &Group, dice: &Chooser, room: usize) -> Option<usize> {
             let bytes = &mut bytes.0;
             in_scope(world, dice, |scope| scope.from(1 - world.rank()).start_recv_into(bytes))
                 .map(check)
+        }
+        #[cfg(feature = "ndarray")]
+        10 => {
+            let mut bytes = Overwritten(vec![0u8; room]);
+            let backwards = ndarray::aview_mut1(&mut bytes.0).slice_move(ndarray::s![..;-1]);
+            let status = in_scope(world, dice, |scope| {
+                scope.from(1 - world.rank()).start_recv_view(backwards)
+            })?;
+            Some(check((
+                Vec::from_iter(bytes.0[room - status.len..].iter().rev().copied()),
+                status,
+            )))
         }
         way => {
             let mut buf = buf();
@@ -208,6 +234,7 @@ fn storm(job: &Job, world: &Group, seed: u64) {
     let sending = || {
         let dice = dice(0);
         let mut delivered = lengths(job, &dice, count);
+        (0..3).for_each(|_| delivered[dice.below(count)] = ARRAY);
         delivered.retain(|&len| send(world, &dice, len));
         world.to(other).tag(FORGOTTEN).synchronous().give(pattern_buf(world, 0, room)).unwrap();
         world.to(other).send::<u8>(&[]).unwrap();

@@ -11,16 +11,19 @@ fn sends_receives_and_collectives_share_one_wait_any(job: Job) {
     job.together(2, |world| {
         let (other, len) = (1 - world.rank(), job.large());
         let mut requests = vec![
-            world.to(other).start_send(pattern(0, len)).map(|_| 1),
-            world.from(other).start_recv_vec::<u8>().map(move |(_, status)| status.len / len * 10),
-            world.start_all_reduce([50], Sum).map(|[sum]| sum),
+            world.to(other).start_send(pattern(0, len)).convert(|_| 1),
+            world
+                .from(other)
+                .start_recv_vec::<u8>()
+                .convert(move |(_, status)| status.len / len * 10),
+            world.start_all_reduce([50], Sum).convert(|[sum]| sum),
             world
                 .from(other)
                 .tag(1)
                 .start_recv_value()
-                .map(|(number, _)| number)
-                .map(|n: usize| 2 * n),
-            world.to(other).tag(1).start_send_value(&500).map(|()| 10_000),
+                .convert(|(number, _)| number)
+                .convert(|n: usize| 2 * n),
+            world.to(other).tag(1).start_send_value(&500).convert(|()| 10_000),
         ];
         let results = std::iter::from_fn(|| wait_any(&mut requests));
         assert_eq!(results.map(|(_, result)| result.unwrap()).sum::<usize>(), 11_111);
@@ -30,11 +33,11 @@ fn sends_receives_and_collectives_share_one_wait_any(job: Job) {
 #[apply(on_every_transport!)]
 fn a_mapped_request_is_cancelled_timed_out_awaited_and_put_back_as_any_other(job: Job) {
     job.together(1, |world| {
-        let text = || world.from(0).start_recv_value::<String>().map(|(text, _)| text);
+        let text = || world.from(0).start_recv_value::<String>().convert(|(text, _)| text);
         let mut cancelled = text();
         assert!(!cancelled.test() && !cancelled.wait_timeout(BRIEF) && cancelled.cancel());
         fails(cancelled.wait(), ErrorKind::Cancelled, &[]);
-        let late = world.from(0).timeout(BRIEF).start_recv_into([0u8]).map(drop);
+        let late = world.from(0).timeout(BRIEF).start_recv_into([0u8]).convert(drop);
         let mut error = fails(wait_any(&mut vec![late]).unwrap().1, ErrorKind::Timeout, &[]);
         assert_eq!(error.take_buffer(), Some([0u8]));
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pinwire::{Buf, ErrorKind, Frozen, Plain, wait_all};
+use pinwire::{AsPlain, Buf, ErrorKind, Frozen, Plain, wait_all};
 
 use crate::harness::*;
 use crate::{arrives, becomes, read_as, refused, values};
@@ -20,6 +20,16 @@ values! {
     enum Tagged { Put { body: Frozen<u8> } }
     #[serde(untagged)]
     enum Untagged { Text(String), Bytes(Frozen<u8>), Points(Frozen<Point>) }
+    #[serde(untagged)]
+    enum Lenient {
+        Meta { name: Option<String> },
+        Wrapped(Wrapper),
+        Table(BTreeMap<String, serde_bytes::ByteBuf>),
+        Blob(Frozen<u8>),
+    }
+    struct Wrapper(Meta);
+    struct Meta { name: Option<String>, size: Option<u64> }
+    struct Mesh { corners: Frozen<AsPlain<[u16; 3]>> }
     struct Flat { #[serde(flatten)] put: Put }
 }
 
@@ -72,6 +82,7 @@ fn it_arrives_inside_whatever_serde_buffers() {
     for len in LENGTHS {
         arrives(Tagged::Put { body: bytes(len) });
         arrives([Untagged::Bytes(bytes(len)), Untagged::Points(points(len))]);
+        arrives(Lenient::Blob(bytes(len)));
         arrives(Flat { put: put(len) });
         arrives(BTreeMap::from([(1, Some(bytes(len))), (2, None)]));
     }
@@ -94,6 +105,8 @@ fn numbers_are_read_as_any_sequence_that_holds_them_and_nothing_is_reinterpreted
         let (frozen, vec) = (bytes(len), pattern(len, len));
         becomes(&frozen, &vec);
         becomes(&frozen, &serde_bytes::ByteBuf::from(vec.clone()));
+        becomes(&frozen, &serde_json::json!(vec));
+        becomes(&Frozen::from(vec![i128::MIN; len]), &vec![i128::MIN; len]);
         becomes(&vec, &frozen);
         becomes(&Some(serde_bytes::Bytes::new(&vec)), &frozen);
         becomes(&frozen, &Frozen::from(Vec::from_iter(vec.iter().map(|&byte| u64::from(byte)))));
@@ -104,6 +117,13 @@ fn numbers_are_read_as_any_sequence_that_holds_them_and_nothing_is_reinterpreted
         refused::<Frozen<u64>>(&Frozen::from(vec![1f64; len + 1]), "float");
         refused::<Frozen<u8>>(&BTreeMap::from([(1, 2)]), "map");
     }
+}
+
+#[test]
+fn one_of_pod_elements_needs_no_mirror_struct() {
+    let mesh = |len| Mesh { corners: AsPlain::vec(vec![[1, 2, 3]; len]).into() };
+    LENGTHS.map(mesh).into_iter().for_each(arrives);
+    assert_eq!(serde_json::to_string(&mesh(1)).unwrap(), r#"{"corners":[[1,2,3]]}"#);
 }
 
 #[test]

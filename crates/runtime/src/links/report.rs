@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use pinwire_bootstrap::{Error, with_remedy};
+use pinwire_bootstrap::{Cause, Error};
 
 /// Reports a failure as "cannot `action`: cause".
-pub fn cannot<E: Display>(action: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Startup(with_remedy(format_args!("cannot {action}: {cause}")))
+pub fn cannot<E: Into<Cause>>(action: &str) -> impl FnOnce(E) -> Error {
+    move |cause| Error::cannot(action, cause)
 }
 
 /// Says something that a program with no subscriber must show too.

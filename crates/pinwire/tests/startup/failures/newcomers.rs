@@ -155,5 +155,8 @@ fn mistakes_are_errors_that_name_the_cause() {
         ] {
             assert!(error.to_string().contains(words), "{error}");
         }
+        let error = world.listen(address).unwrap_err();
+        let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+        assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::AddrInUse);
     });
 }
