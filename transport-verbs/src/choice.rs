@@ -3,30 +3,18 @@
 use std::cmp::Reverse;
 use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
+use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
-use crate::inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, PortInfo};
+use crate::inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, Partition, PortInfo};
+use crate::options::Options;
 
-/// Overrides of the automatic choice.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// Use only this device, or this port of it.
-    pub device: Option<DeviceName>,
-    /// Use only this entry of a port's GID table.
-    pub gid_index: Option<u8>,
-}
+/// The class that lossless RoCE fabrics commonly protect: DSCP 26, with congestion notification.
+const LOSSLESS_CLASS: u8 = 106;
+/// The bit of a partition key that says that the port is a full member.
+pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
-/// A device and perhaps a port, written `mlx5_0` or `mlx5_0:1`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeviceName {
-    /// The device's name.
-    pub name: String,
-    /// The port's number, from 1.
-    pub port: Option<u8>,
-}
-
-/// A port and the address to use on it.
+/// A port, and how to use it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     /// The device's name.
@@ -37,10 +25,18 @@ pub struct Description {
     pub port: PortInfo,
     /// The address.
     pub gid: Gid,
+    /// The partition.
+    pub partition: Partition,
+    /// The class of its packets, where they have a global route header.
+    pub traffic_class: u8,
+    /// Their service level.
+    pub service_level: u8,
+    /// How long a path may be silent before its links fail.
+    pub link_timeout: Duration,
 }
 
-/// The ports that can be used, best first: hardware, then InfiniBand, then near `numa_node`, then
-/// fast. The link layer outranks nearness so that all ranks of a job settle on the same one.
+/// The ports that can be used, best first: hardware, then InfiniBand, then fast, then with an address
+/// that is admitted, then near `numa_node`. Nearness comes last so that a job's ranks choose alike.
 ///
 /// There is at least one, or else an error that says why each was skipped.
 pub fn choose(
@@ -54,9 +50,10 @@ pub fn choose(
             skipped.push(format!("{} {reason}", device.name));
             &[]
         });
+        let is_far = numa_node.is_some() && device.numa_node != numa_node;
         for port in ports {
-            match gid_of(port, options) {
-                Ok(gid) => usable.push((device, port, gid)),
+            match describe(device, port, options) {
+                Ok(description) => usable.push((description, is_far)),
                 Err(reason) => skipped.push(format!("{}:{} {reason}", device.name, port.number)),
             }
         }
@@ -64,23 +61,42 @@ pub fn choose(
     if usable.is_empty() {
         return Err(no_device(options, &skipped));
     }
-    usable.sort_by_key(|&(device, port, _)| {
-        let is_far = numa_node.is_some() && device.numa_node != numa_node;
+    usable.sort_by_cached_key(|(Description { device, is_software, port, gid, .. }, is_far)| {
         let is_roce = port.link_layer == LinkLayer::Ethernet;
-        (device.is_software, is_roce, is_far, Reverse(port.gigabits), &device.name)
+        let standing = standing(gid, options);
+        (*is_software, is_roce, Reverse(port.gigabits), standing, *is_far, device.clone())
     });
-    let describe = |(device, port, gid): (&DeviceInfo, &PortInfo, Gid)| Description {
+    Ok(usable.into_iter().map(|(description, _)| description).collect())
+}
+
+fn describe(
+    device: &DeviceInfo,
+    port: &PortInfo,
+    options: &Options,
+) -> Result<Description, String> {
+    if let Some(reason) = options.devices.refusal(&device.name, Some(port.number)) {
+        return Err(reason.into());
+    }
+    let gid = gid_of(port, options)?;
+    let usual_class = match gid.kind {
+        GidKind::RoceV2 => port.traffic_class.unwrap_or(LOSSLESS_CLASS),
+        GidKind::RoceV1 | GidKind::InfiniBand => 0,
+    };
+    Ok(Description {
         device: device.name.clone(),
         is_software: device.is_software,
         port: port.clone(),
         gid,
-    };
-    Ok(usable.into_iter().map(describe).collect())
+        partition: partition_of(port, options)?,
+        traffic_class: options.traffic_class.unwrap_or(usual_class),
+        service_level: options.service_level,
+        link_timeout: options.link_timeout,
+    })
 }
 
 fn ports_of<'a>(device: &'a DeviceInfo, options: &Options) -> Result<&'a [PortInfo], String> {
-    if options.device.as_ref().is_some_and(|wanted| wanted.name != device.name) {
-        return Err("has another name".into());
+    if let Some(reason) = options.devices.refusal(&device.name, None) {
+        return Err(reason.into());
     }
     match (device.family, &device.ports) {
         (Family::Iwarp, _) => Err("is an iWARP device, which needs rdma_cm".into()),
@@ -92,17 +108,15 @@ fn ports_of<'a>(device: &'a DeviceInfo, options: &Options) -> Result<&'a [PortIn
 }
 
 fn gid_of(port: &PortInfo, options: &Options) -> Result<Gid, String> {
-    let wanted_port = options.device.as_ref().and_then(|wanted| wanted.port);
-    if wanted_port.is_some_and(|wanted| wanted != port.number) {
-        return Err("is another port".into());
-    }
     if !port.is_active {
         return Err(match port.link_layer {
             LinkLayer::InfiniBand => "is down (check its cable and the subnet manager)".into(),
             LinkLayer::Ethernet => "is down (check its cable and its network interface)".into(),
         });
     }
-    let Some(best) = port.gids.iter().min_by_key(|gid| (rank(gid), gid.index)) else {
+    let Some(best) =
+        port.gids.iter().min_by_key(|gid| (standing(gid, options), rank(gid), gid.index))
+    else {
         return Err("has no GID (give its network interface an address)".into());
     };
     let Some(index) = options.gid_index else { return Ok(*best) };
@@ -110,6 +124,28 @@ fn gid_of(port: &PortInfo, options: &Options) -> Result<Gid, String> {
         let present: Vec<_> = port.gids.iter().map(Gid::to_string).collect();
         format!("has no GID {index}, only {}", present.join(", "))
     })
+}
+
+/// The first with full membership, since two limited members cannot talk. RoCE has no partitions.
+fn partition_of(port: &PortInfo, options: &Options) -> Result<Partition, String> {
+    if port.link_layer == LinkLayer::Ethernet {
+        return Ok(Partition { index: 0, key: u16::MAX });
+    }
+    let is_wanted = |key: u16| options.partition.is_none_or(|it| (it ^ key) & !FULL_MEMBER == 0);
+    let wanted = port.partitions.iter().filter(|it| is_wanted(it.key));
+    wanted.min_by_key(|it| (it.key & FULL_MEMBER == 0, it.index)).copied().ok_or_else(|| {
+        let present: Vec<_> = port.partitions.iter().map(|it| format!("{:#06x}", it.key)).collect();
+        match options.partition.filter(|_| !present.is_empty()) {
+            Some(key) => format!("is not in partition {key:#06x}, only {}", present.join(", ")),
+            None => "is in no partition (check the subnet manager)".into(),
+        }
+    })
+}
+
+/// Lower is better: admitted by the user, of this network namespace, or neither.
+fn standing(gid: &Gid, options: &Options) -> u8 {
+    let is_among = |addresses: &[IpAddr]| addresses.contains(&gid.address.to_canonical());
+    2 - u8::from(is_among(&options.admitted_addresses)) - u8::from(is_among(&options.own_addresses))
 }
 
 /// Lower is better: the further that an address is likely to reach.
@@ -124,7 +160,8 @@ fn rank(gid: &Gid) -> u8 {
 }
 
 fn no_device(options: &Options, skipped: &[String]) -> Error {
-    let wanted = options.device.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+    let named = options.devices.names_any().then(|| format!(" named {}", options.devices));
+    let wanted = named.unwrap_or_default();
     let found = if skipped.is_empty() {
         "libibverbs finds none; load the NIC's driver and install ibverbs-providers, \
          or run under `pinwire soft-roce`"
@@ -135,38 +172,16 @@ fn no_device(options: &Options, skipped: &[String]) -> Error {
     Error::new(ErrorKind::NoDevice, format!("no usable RDMA device{wanted}: {found}"))
 }
 
-impl FromStr for DeviceName {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let malformed = || {
-            let message =
-                format!("`{text}` is not a device such as mlx5_0, or mlx5_0:1 for port 1");
-            Error::new(ErrorKind::Setting, message)
-        };
-        // `rdma link` prints a slash where UCX and NCCL take a colon.
-        let (name, port) = match text.split_once([':', '/']) {
-            Some((name, port)) => (name, Some(port.trim().parse().map_err(|_| malformed())?)),
-            None => (text, None),
-        };
-        let name = name.trim();
-        if name.is_empty() || name.contains([' ', ',']) || port == Some(0) {
-            return Err(malformed());
-        }
-        Ok(Self { name: name.to_owned(), port })
-    }
-}
-
-impl fmt::Display for DeviceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+impl Description {
+    /// Such as `mlx5_0:1`.
+    pub(crate) fn name(&self) -> String {
+        format!("{}:{}", self.device, self.port.number)
     }
 }
 
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { device, port, gid, .. } = self;
-        write!(f, "{device}:{}, {}, {gid}, MTU {}", port.number, port.link_layer, port.mtu)
+        let Self { port, gid, .. } = self;
+        write!(f, "{}, {}, {gid}, MTU {}", self.name(), port.link_layer, port.mtu)
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use pinwire_memory::Region;
 
-use crate::{Description, Error};
+use crate::{Description, Error, Gid};
 
 /// One open port, and a protection domain.
 pub trait Device: Send + Sync + 'static {
@@ -27,6 +27,9 @@ pub trait Device: Send + Sync + 'static {
 
     /// The port and address in use.
     fn description(&self) -> &Description;
+
+    /// The port's GID table as it is now.
+    fn gids(&self) -> Result<Vec<Gid>, Error>;
 
     /// The device's limits.
     fn capabilities(&self) -> Capabilities;
@@ -58,8 +61,8 @@ pub trait Device: Send + Sync + 'static {
     /// Readable while an asynchronous event waits.
     fn event_descriptor(&self) -> BorrowedFd<'_>;
 
-    /// Takes and acknowledges asynchronous events, up to the first that reports a fault.
-    fn next_fault(&self) -> Option<Fault>;
+    /// Takes and acknowledges asynchronous events, up to the first that concerns this port.
+    fn next_event(&self) -> Option<Event>;
 }
 
 /// Something through which the device reaches memory.
@@ -83,9 +86,6 @@ pub trait CompletionQueue: AsFd + Send + Sync {
 
     /// Takes and acknowledges every waiting event.
     fn consume_events(&self);
-
-    /// Makes room for `entries` completions.
-    fn resize(&self, entries: u32) -> Result<(), Error>;
 }
 
 /// Where buffers wait for messages.
@@ -191,6 +191,12 @@ pub struct Route {
     pub lid: u16,
     /// Its port's GID, if packets need a global route header.
     pub gid: Option<Ipv6Addr>,
+    /// Where this end's GID is in its port's table.
+    pub source_index: u8,
+    /// The class in that header.
+    pub traffic_class: u8,
+    /// The service level.
+    pub service_level: u8,
     /// The path's MTU, in bytes.
     pub mtu: u32,
     /// The sequence number of the first packet out.
@@ -323,11 +329,22 @@ impl Completion {
     }
 }
 
-/// Something that broke with no completion to say so.
+/// Something that happened with no completion to say so.
 #[derive(Clone, Debug)]
-pub struct Fault {
-    /// The queue pair that broke, or none if all did.
-    pub queue: Option<u32>,
-    /// The event's name.
-    pub event: String,
+pub struct Event {
+    /// What it happened to.
+    pub subject: Subject,
+    /// What libibverbs calls it.
+    pub name: String,
+}
+
+/// What an [`Event`] happened to.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    /// This queue pair broke.
+    Queue(u32),
+    /// They all did.
+    Device,
+    /// The port's state or addresses changed, which its links may outlive.
+    Port,
 }

@@ -50,6 +50,19 @@ pub struct PortInfo {
     pub max_message: u32,
     /// The entries of its GID table that are in use.
     pub gids: Vec<Gid>,
+    /// The InfiniBand partitions that it is in.
+    pub partitions: Vec<Partition>,
+    /// The traffic class that the administrator has set for it.
+    pub traffic_class: Option<u8>,
+}
+
+/// An entry of a port's table of partition keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// Its place in the table.
+    pub index: u16,
+    /// The partition's number, with the top bit set for a full member.
+    pub key: u16,
 }
 
 /// What a port is plugged into.

@@ -1,7 +1,7 @@
 //! The RDMA transport. Internal to `pinwire`: nothing here is a stable interface.
 //!
 //! A link is one reliable, connected queue pair, and a socket whose end means that the peer has
-//! gone. All links share one completion queue and, where the device has one, one receive queue.
+//! gone. Links share completion queues and, where the device has one, one receive queue.
 //!
 //! - A small frame is one inline send. A larger one, or a piece of a stream, is first copied to a
 //!   chunk that was registered at start-up.
@@ -23,6 +23,7 @@
 mod accesses;
 mod arena;
 mod choice;
+mod cqs;
 mod device;
 mod error;
 mod handshake;
@@ -30,6 +31,7 @@ mod inbox;
 mod inventory;
 #[cfg(feature = "verbs")]
 mod nic;
+mod options;
 mod outbox;
 mod quarantine;
 mod regions;
@@ -45,13 +47,14 @@ mod tests;
 mod transport;
 mod wire;
 
-pub use choice::{Description, DeviceName, Options, choose};
+pub use choice::{Description, choose};
 pub use device::LockedMemory;
 pub use error::{Error, ErrorKind};
 pub use handshake::{RdmaHandshaker, RdmaLink};
-pub use inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, PortInfo};
+pub use inventory::{DeviceInfo, Family, Gid, GidKind, LinkLayer, Partition, PortInfo};
 #[cfg(feature = "verbs")]
 pub use nic::{Handshaker, Link, Nic, Verbs, devices, locked_memory};
+pub use options::{DeviceFilter, Options};
 #[cfg(all(feature = "fuzzing", not(test)))]
 pub use tests::Forger;
 pub use transport::{Counters, Rdma};

@@ -334,6 +334,6 @@ impl Outbox {
 }
 
 #[inline]
-fn inline(bytes: &[u8]) -> Segment {
+pub(crate) fn inline(bytes: &[u8]) -> Segment {
     Segment { address: bytes.as_ptr().expose_provenance() as u64, len: bytes.len() as u32, key: 0 }
 }

@@ -62,9 +62,9 @@ impl Sizes {
         (self.shared_receives + self.own_receives) / 2
     }
 
-    /// The links to make room for in a completion queue that cannot grow. It then pins about two
-    /// thirds as much as the slots do.
-    pub(crate) fn links_in_a_fixed_cq(&self) -> u32 {
+    /// The most links to make room for in one completion queue. It then pins about two thirds as much
+    /// as the slots do.
+    pub(crate) fn links_in_one_cq(&self) -> u32 {
         2 * self.chunks
     }
 

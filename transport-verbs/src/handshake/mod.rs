@@ -5,20 +5,20 @@
 
 mod offer;
 mod probe;
+mod resolution;
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, mpsc};
 
 use self::offer::Offer;
 use self::probe::Probe;
+use self::resolution::Resolver;
 use crate::device::{Device, QueuePair};
 use crate::error::{Error, ErrorKind};
 use crate::outbox::Terms;
 use crate::resources::{Pair, Resources};
 use crate::signals::Bell;
 
-/// A packet is sent again after 1.07 s, so a silent peer fails a link in about 7.5 s.
-const TIMEOUT: u8 = 18;
 /// What each round's message starts with.
 const WORKED: u8 = b'+';
 const FAILED: u8 = b'-';
@@ -26,8 +26,9 @@ const FAILED: u8 = b'-';
 /// Makes links for one transport, on any thread.
 pub struct RdmaHandshaker<D: Device> {
     pub(crate) resources: Arc<Resources<D>>,
-    pub(crate) orphans: mpsc::Sender<Pair<D>>,
-    pub(crate) bell: Bell,
+    orphans: mpsc::Sender<Pair<D>>,
+    bell: Bell,
+    resolver: Resolver,
 }
 
 /// A connected queue pair, to be attached to the transport whose handshaker made it.
@@ -43,8 +44,22 @@ pub(crate) struct Unattached<D: Device> {
 }
 
 impl<D: Device> RdmaHandshaker<D> {
+    /// Also tries an inline send: MANA grants any inline size, and then ignores the flag.
+    pub(crate) fn new(
+        resources: Arc<Resources<D>>,
+        orphans: mpsc::Sender<Pair<D>>,
+        bell: Bell,
+    ) -> Self {
+        match probe::inline_fails(&resources) {
+            Ok(true) => resources.do_without_inline(),
+            Ok(false) => {}
+            Err(error) => tracing::debug!(%error, "cannot try an inline send"),
+        }
+        Self { resources, orphans, bell, resolver: Resolver::default() }
+    }
+
     /// Connects to the peer that calls this on the other end of `socket`. The socket's timeouts
-    /// must allow for the probe, which gives a dead path 5 s.
+    /// must allow for the probe, which gives a dead path 5 s, and for up to 10 s to resolve an address.
     ///
     /// After an error of kind [`ErrorKind::Path`], the peer has one too, and the socket can be put
     /// to other use. The only other kind is [`ErrorKind::Socket`].
@@ -57,7 +72,7 @@ impl<D: Device> RdmaHandshaker<D> {
         let here = resources.device.description();
         let mut rounds = Rounds { socket, is_dialler, context: format!("from {here}") };
 
-        let prepared = self.resources.pair().and_then(|pair| Ok((pair, Probe::new(resources)?)));
+        let prepared = self.resources.pair().and_then(|pair| Ok((pair, Probe::new(resources, 0)?)));
         let prepared = prepared.map(|(pair, probe)| {
             let ours = Offer::new(resources, pair.qp.number(), probe.qp.number());
             (pair, probe, ours)
@@ -67,9 +82,9 @@ impl<D: Device> RdmaHandshaker<D> {
         let theirs = Offer::parse(&heard).ok_or_else(not_a_handshake)?;
         rounds.context += &format!(" to {}", theirs.gid().to_canonical());
 
-        let connected = ours.route_to(&theirs, TIMEOUT).and_then(|route| {
+        let connected = ours.route_to(&theirs, &resources.device).and_then(|route| {
             let connect = || {
-                pair.qp.connect(&route)?;
+                self.resolver.connect(&pair.qp, &route, here.link_timeout)?;
                 probe.connect(route, theirs.probe_queue())
             };
             connect().map(|()| route).map_err(|error| ours.blame_path(&theirs, error))
@@ -87,7 +102,7 @@ impl<D: Device> RdmaHandshaker<D> {
     pub(crate) fn loopback(&self) -> Result<(Pair<D>, Terms), Error> {
         let pair = self.resources.pair()?;
         let offer = Offer::new(&self.resources, pair.qp.number(), 0);
-        pair.qp.connect(&offer.route_to(&offer, TIMEOUT)?)?;
+        pair.qp.connect(&offer.route_to(&offer, &self.resources.device)?)?;
         Ok((pair, offer.terms_with(&offer)))
     }
 }
@@ -156,8 +171,9 @@ fn not_a_handshake() -> Error {
 
 impl<D: Device> Clone for RdmaHandshaker<D> {
     fn clone(&self) -> Self {
-        let Self { resources, orphans, bell } = self;
-        Self { resources: resources.clone(), orphans: orphans.clone(), bell: bell.clone() }
+        let Self { resources, orphans, bell, resolver } = self;
+        let (bell, resolver) = (bell.clone(), resolver.clone());
+        Self { resources: resources.clone(), orphans: orphans.clone(), bell, resolver }
     }
 }
 

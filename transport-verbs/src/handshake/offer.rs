@@ -2,9 +2,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::Ipv6Addr;
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::choice::FULL_MEMBER;
 use crate::device::{Device, Route};
 use crate::error::{Error, ErrorKind};
 use crate::inventory::GidKind;
@@ -25,7 +27,8 @@ pub(super) struct Offer {
     queue: u32,
     probe_queue: u32,
     psn: u32,
-    mtu: u32,
+    mtu: u16,
+    partition: u16,
     max_message: u32,
     window: u16,
     lid: u16,
@@ -44,7 +47,8 @@ impl Offer {
             probe_queue,
             // Random, so that a late packet for an earlier holder of the number is not accepted.
             psn: RandomState::new().hash_one(queue) as u32 & MAX_NUMBER,
-            mtu: here.port.mtu,
+            mtu: here.port.mtu as u16,
+            partition: here.partition.key,
             max_message: here.port.max_message,
             window: resources.sizes.window() as u16,
             lid: here.port.lid,
@@ -75,7 +79,29 @@ impl Offer {
         self.probe_queue
     }
 
-    pub(super) fn route_to(&self, peer: &Self, timeout: u8) -> Result<Route, Error> {
+    /// `device` is the one that made this offer.
+    pub(super) fn route_to(&self, peer: &Self, device: &impl Device) -> Result<Route, Error> {
+        self.check_match(peer)?;
+        let here = device.description();
+        let is_one_subnet = self.kind() == GidKind::InfiniBand && self.gid[..8] == peer.gid[..8];
+        let needs_grh = !is_one_subnet || self.needs_grh != 0 || peer.needs_grh != 0;
+        Ok(Route {
+            queue: peer.queue,
+            lid: peer.lid,
+            gid: needs_grh.then(|| peer.gid()),
+            source_index: if needs_grh { gid_index(device)? } else { here.gid.index },
+            traffic_class: here.traffic_class,
+            service_level: here.service_level,
+            mtu: self.mtu.min(peer.mtu).into(),
+            send_psn: self.psn,
+            receive_psn: peer.psn,
+            read_depth: self.read_depth.min(peer.read_depth),
+            timeout: retry_timer(here.link_timeout),
+            retries: RETRIES,
+        })
+    }
+
+    fn check_match(&self, peer: &Self) -> Result<(), Error> {
         let (ours, theirs) = (self.protocol(), peer.protocol());
         if ours != theirs {
             let message = format!(
@@ -84,19 +110,16 @@ impl Offer {
             );
             return Err(Error::new(ErrorKind::Path, message));
         }
-        let is_one_subnet = self.kind() == GidKind::InfiniBand && self.gid[..8] == peer.gid[..8];
-        let needs_grh = !is_one_subnet || self.needs_grh != 0 || peer.needs_grh != 0;
-        Ok(Route {
-            queue: peer.queue,
-            lid: peer.lid,
-            gid: needs_grh.then(|| peer.gid()),
-            mtu: self.mtu.min(peer.mtu),
-            send_psn: self.psn,
-            receive_psn: peer.psn,
-            read_depth: self.read_depth.min(peer.read_depth),
-            timeout,
-            retries: RETRIES,
-        })
+        let (ours, theirs) = (self.partition, peer.partition);
+        let can_talk = (ours ^ theirs) & !FULL_MEMBER == 0 && (ours | theirs) & FULL_MEMBER != 0;
+        if self.kind() == GidKind::InfiniBand && !can_talk {
+            let message = format!(
+                "the ends have the partition keys {ours:#06x} and {theirs:#06x}; with \
+                 PINWIRE_PARTITION_KEY, choose a partition that has both, and one as a full member"
+            );
+            return Err(Error::new(ErrorKind::Path, message));
+        }
+        Ok(())
     }
 
     pub(super) fn terms_with(&self, peer: &Self) -> Terms {
@@ -111,7 +134,7 @@ impl Offer {
     /// Adds the likely cause to a failure to reach `peer`.
     pub(super) fn blame_path(&self, peer: &Self, error: Error) -> Error {
         let likely = match self.kind() {
-            GidKind::InfiniBand => "the ports are on different fabrics or partitions".to_owned(),
+            GidKind::InfiniBand => "the ports are on different fabrics".to_owned(),
             GidKind::RoceV1 => "a router lies between, which RoCE v1 cannot cross".to_owned(),
             GidKind::RoceV2 => format!(
                 "there is no route between the two addresses, a firewall drops UDP port 4791, or a \
@@ -136,4 +159,21 @@ impl Offer {
             (kind, _) => kind.to_string(),
         }
     }
+}
+
+/// Where the port's address is now. It moves when an interface's addresses are set again.
+fn gid_index(device: &impl Device) -> Result<u8, Error> {
+    let here = device.description();
+    let table = device.gids()?.into_iter();
+    let same = table.filter(|gid| (gid.kind, gid.address) == (here.gid.kind, here.gid.address));
+    same.map(|gid| gid.index).min_by_key(|&index| index != here.gid.index).ok_or_else(|| {
+        let address = here.gid.address.to_canonical();
+        Error::new(ErrorKind::Path, format!("{} no longer has the address {address}", here.name()))
+    })
+}
+
+/// The shortest timer whose tries together last `link_timeout`.
+fn retry_timer(link_timeout: Duration) -> u8 {
+    let total = |power: &u8| Duration::from_nanos(4096 << power) * u32::from(RETRIES + 1);
+    (1..31).find(|power| total(power) >= link_timeout).unwrap_or(31)
 }

@@ -8,11 +8,13 @@ use std::{iter, mem};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::offer::Offer;
 use crate::device::{
     Completion, CompletionQueue, Destroy, Device, QueuePair, ReceiveQueue, Route, Segment, Shape,
     Work,
 };
 use crate::error::{Error, ErrorKind};
+use crate::outbox::inline;
 use crate::resources::Resources;
 use crate::wire::PAYLOAD;
 
@@ -20,6 +22,8 @@ use crate::wire::PAYLOAD;
 const TIMEOUT: u8 = 17;
 /// For devices that are slower to give up.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A NIC finds a bad key by itself, with no packet sent.
+const LOCAL_PATIENCE: Duration = Duration::from_millis(250);
 const SENT: u64 = 1;
 const RECEIVED: u64 = 2;
 
@@ -30,11 +34,22 @@ pub(super) struct Probe<'a, D: Device> {
     resources: &'a Arc<Resources<D>>,
 }
 
+/// Whether the device fails an inline send to itself of bytes that are not registered.
+pub(super) fn inline_fails<D: Device>(resources: &Arc<Resources<D>>) -> Result<bool, Error> {
+    static BYTES: [u8; 8] = [0; 8];
+    let probe = Probe::new(resources, BYTES.len() as u32)?;
+    let queue = probe.qp.number();
+    let offer = Offer::new(resources, queue, queue);
+    probe.connect(offer.route_to(&offer, &resources.device)?, queue)?;
+    // SAFETY: the bytes are never written or freed.
+    let sent = unsafe { probe.send(inline(&BYTES), true, LOCAL_PATIENCE) }?;
+    Ok(sent.is_some_and(|it| !matches!(it.status, Completion::SUCCESS | Completion::UNANSWERED)))
+}
+
 impl<'a, D: Device> Probe<'a, D> {
-    pub(super) fn new(resources: &'a Arc<Resources<D>>) -> Result<Self, Error> {
+    pub(super) fn new(resources: &'a Arc<Resources<D>>, inline: u32) -> Result<Self, Error> {
         let cq = resources.device.create_cq(2)?;
-        let qp =
-            resources.device.create_qp(&cq, None, Shape { sends: 1, receives: 1, inline: 0 })?;
+        let qp = resources.device.create_qp(&cq, None, Shape { sends: 1, receives: 1, inline })?;
         let probe = Self { qp, cq: Arc::new(cq), resources };
         // SAFETY: the slot outlives the probe, and no processor ever touches it.
         unsafe { probe.qp.post_receives(iter::once((RECEIVED, probe.scratch(PAYLOAD)))) }
@@ -48,25 +63,40 @@ impl<'a, D: Device> Probe<'a, D> {
 
     /// Waits for the peer's NIC to acknowledge `mtu` bytes.
     pub(super) fn run(&self, mtu: u32) -> Result<(), Error> {
-        let segments = &[self.scratch(mtu as usize)];
-        // SAFETY: the slot outlives the probe, and no processor ever touches it.
-        unsafe {
-            self.qp.post(SENT, true, Work::Send { segments, immediate: 0, is_inline: false })
-        }
-        .map_err(|cause| Error::call("ibv_post_send", cause))?;
         let lost = |why| Error::new(ErrorKind::Path, format!("a test packet was lost: {why}"));
-        let deadline = Instant::now() + PATIENCE;
+        // SAFETY: the slot outlives the probe, and no processor ever touches it.
+        match unsafe { self.send(self.scratch(mtu as usize), false, PATIENCE) }? {
+            Some(sent) if sent.status == Completion::SUCCESS => Ok(()),
+            Some(sent) => Err(lost(sent.failure().to_string())),
+            None => Err(lost(format!("no answer in {PATIENCE:?}"))),
+        }
+    }
+
+    /// Returns the send's completion, if that comes in time.
+    ///
+    /// # Safety
+    ///
+    /// As for [`QueuePair::post`].
+    unsafe fn send(
+        &self,
+        bytes: Segment,
+        is_inline: bool,
+        patience: Duration,
+    ) -> Result<Option<Completion>, Error> {
+        let work = Work::Send { segments: &[bytes], immediate: 0, is_inline };
+        // SAFETY: the caller's promise.
+        unsafe { self.qp.post(SENT, true, work) }
+            .map_err(|cause| Error::call("ibv_post_send", cause))?;
+        let deadline = Instant::now() + patience;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             self.cq.arm().map_err(|cause| Error::call("ibv_req_notify_cq", cause))?;
             let mut batch = [Completion::default(); 2];
             let len =
                 self.cq.poll(&mut batch).map_err(|cause| Error::call("ibv_poll_cq", cause))?;
-            match batch[..len].iter().find(|completion| completion.id == SENT) {
-                Some(sent) if sent.status == Completion::SUCCESS => return Ok(()),
-                Some(sent) => return Err(lost(sent.failure().to_string())),
-                None if left.is_zero() => return Err(lost(format!("no answer in {PATIENCE:?}"))),
-                None => {}
+            let sent = batch[..len].iter().find(|completion| completion.id == SENT);
+            if sent.is_some() || left.is_zero() {
+                return Ok(sent.copied());
             }
             // However the wait ends, the next turn looks again.
             _ = poll(&mut [PollFd::new(&self.cq, PollFlags::IN)], left.try_into().ok().as_ref());

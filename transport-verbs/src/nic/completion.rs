@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use ibverbs_sys::*;
 
-use super::context::{Handle, call, check, never_block};
+use super::context::{Handle, check, never_block};
 use super::{Domain, entry_point};
 use crate::Error;
 use crate::device::{Completion, CompletionQueue};
@@ -80,11 +80,6 @@ impl CompletionQueue for Cq {
                 ibv_ack_cq_events(cq, 1);
             }
         }
-    }
-
-    fn resize(&self, entries: u32) -> Result<(), Error> {
-        // SAFETY: the queue is alive, and the provider locks out a concurrent poll.
-        call("ibv_resize_cq", unsafe { ibv_resize_cq(self.cq.raw(), entries as c_int) })
     }
 }
 

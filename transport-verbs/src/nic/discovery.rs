@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Once;
-use std::{io, slice};
+use std::{fs, io, slice};
 
 use ibverbs_sys::*;
 use rustix::io::Errno;
 
 use super::context::{Context, call, check, text};
 use super::host::number_in;
-use crate::{DeviceInfo, Error, ErrorKind, Family, Gid, GidKind, LinkLayer, PortInfo};
+use crate::choice::FULL_MEMBER;
+use crate::{DeviceInfo, Error, ErrorKind, Family, Gid, GidKind, LinkLayer, Partition, PortInfo};
 
 /// `IBV_QPF_GRH_REQUIRED`, a macro that the bindings lack.
 const GRH_REQUIRED: u8 = 1;
@@ -108,7 +109,7 @@ fn ports(context: &Context, directory: &Path) -> Result<Vec<PortInfo>, Error> {
         let status = unsafe { ibv_query_port(context.raw(), number, (&raw mut port).cast()) };
         call("ibv_query_port", status)?;
         let is_ethernet = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
-        let own_gids = gids.iter().filter(|entry| entry.port_num == u32::from(number));
+        let keys = if is_ethernet { 0 } else { port.pkey_tbl_len };
         Ok(PortInfo {
             number,
             is_active: port.state == ibv_port_state::IBV_PORT_ACTIVE,
@@ -118,13 +119,33 @@ fn ports(context: &Context, directory: &Path) -> Result<Vec<PortInfo>, Error> {
             lid: port.lid,
             needs_grh: port.flags & GRH_REQUIRED != 0,
             max_message: port.max_msg_sz,
-            gids: own_gids.filter_map(gid).collect(),
+            gids: gids_of(&gids, number),
+            partitions: (0..keys).filter_map(|index| partition(context, number, index)).collect(),
+            traffic_class: traffic_class(&directory.join(format!("tc/{number}/traffic_class"))),
         })
     };
     (1..=context.attributes()?.phys_port_cnt).map(describe).collect()
 }
 
-fn gid_table(context: &Context) -> Result<Vec<ibv_gid_entry>, Error> {
+/// Leaves out entries that are empty or cannot be read.
+fn partition(context: &Context, port: u8, index: u16) -> Option<Partition> {
+    let mut key = 0;
+    // SAFETY: the context is open, and `key` is writable.
+    check(unsafe { ibv_query_pkey(context.raw(), port, index.into(), &mut key) }).ok()?;
+    Some(Partition { index, key: u16::from_be(key) }).filter(|it| it.key & !FULL_MEMBER != 0)
+}
+
+/// NVIDIA's driver keeps the administrator's choice in this file.
+fn traffic_class(file: &Path) -> Option<u8> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("Global tclass=")?.trim().parse().ok())
+}
+
+pub(super) fn gids_of(table: &[ibv_gid_entry], port: u8) -> Vec<Gid> {
+    table.iter().filter(|entry| entry.port_num == u32::from(port)).filter_map(gid).collect()
+}
+
+pub(super) fn gid_table(context: &Context) -> Result<Vec<ibv_gid_entry>, Error> {
     let mut table = vec![ibv_gid_entry::default(); MOST_GIDS];
     let size = size_of::<ibv_gid_entry>();
     // SAFETY: the context is open, and the table is as long as stated.

@@ -24,8 +24,10 @@ pub use self::discovery::devices;
 pub use self::host::locked_memory;
 use self::pair::Qp;
 use self::receive::Srq;
-use crate::device::{Access, Capabilities, Destroy, Device, Fault, Keys, LockedMemory, Shape};
-use crate::{Description, Error, ErrorKind, Options, Rdma, RdmaHandshaker, RdmaLink, choose};
+use crate::device::{
+    Access, Capabilities, Destroy, Device, Event, Keys, LockedMemory, Shape, Subject,
+};
+use crate::{Description, Error, ErrorKind, Gid, Options, Rdma, RdmaHandshaker, RdmaLink, choose};
 
 /// The transport, on a real device.
 pub type Verbs = Rdma<Nic>;
@@ -35,11 +37,11 @@ pub type Handshaker = RdmaHandshaker<Nic>;
 pub type Link = RdmaLink<Nic>;
 
 impl Verbs {
-    /// Opens the best port that the options allow and that works.
-    pub fn open(options: &Options) -> Result<Self, Error> {
+    /// Opens the best port that the options allow and that works, for about so many `links`.
+    pub fn open(options: &Options, links: u32) -> Result<Self, Error> {
         let mut first_error = None;
         for port in choose(&devices()?, options, host::numa_node())? {
-            match Nic::open(port).and_then(Self::on) {
+            match Nic::open(port).and_then(|nic| Self::on(nic, links)) {
                 Ok(verbs) => return Ok(verbs),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -110,6 +112,13 @@ impl Device for Nic {
         &self.description
     }
 
+    fn gids(&self) -> Result<Vec<Gid>, Error> {
+        Ok(discovery::gids_of(
+            &discovery::gid_table(&self.domain.context)?,
+            self.description.port.number,
+        ))
+    }
+
     fn capabilities(&self) -> Capabilities {
         self.capabilities
     }
@@ -160,26 +169,36 @@ impl Device for Nic {
         self.domain.context.event_descriptor()
     }
 
-    fn next_fault(&self) -> Option<Fault> {
+    fn next_event(&self) -> Option<Event> {
         loop {
             let mut event = MaybeUninit::zeroed();
-            // SAFETY: the context is open. An event's queue pair lives until the acknowledgement.
+            // SAFETY: the context is open. An event's type says which element it has, and its queue
+            // pair lives until the acknowledgement.
             unsafe {
                 check(ibv_get_async_event(self.domain.context.raw(), event.as_mut_ptr())).ok()?;
                 let event = event.assume_init_mut();
                 let name = text(ibv_event_type_str(event.event_type));
-                let fault = match event.event_type {
+                let subject = match event.event_type {
                     IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
-                        Some(Some((*event.element.qp).qp_num))
+                        Some(Subject::Queue((*event.element.qp).qp_num))
                     }
-                    IBV_EVENT_DEVICE_FATAL | IBV_EVENT_SRQ_ERR | IBV_EVENT_CQ_ERR => Some(None),
-                    // A port that goes down may come back before any retry runs out.
+                    IBV_EVENT_DEVICE_FATAL | IBV_EVENT_SRQ_ERR | IBV_EVENT_CQ_ERR => {
+                        Some(Subject::Device)
+                    }
+                    IBV_EVENT_PORT_ERR
+                    | IBV_EVENT_PORT_ACTIVE
+                    | IBV_EVENT_LID_CHANGE
+                    | IBV_EVENT_GID_CHANGE
+                    | IBV_EVENT_PKEY_CHANGE => {
+                        let is_ours = event.element.port_num == self.description.port.number.into();
+                        is_ours.then_some(Subject::Port)
+                    }
                     _ => None,
                 };
                 ibv_ack_async_event(event);
                 tracing::debug!(device = self.description.device, event = name);
-                if let Some(queue) = fault {
-                    return Some(Fault { queue, event: name });
+                if let Some(subject) = subject {
+                    return Some(Event { subject, name });
                 }
             }
         }

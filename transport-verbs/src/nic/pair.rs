@@ -34,7 +34,6 @@ pub struct Qp {
     post_receive: PostReceive<ibv_qp>,
     max_inline: usize,
     port: u8,
-    gid_index: u8,
     _parents: (Arc<Domain>, Cq, Option<Srq>),
 }
 
@@ -64,14 +63,14 @@ impl Qp {
             qp,
             post_send: entry_point("ibv_post_send", operations.post_send)?,
             post_receive: entry_point("ibv_post_recv", operations.post_recv)?,
-            max_inline: request.cap.max_inline_data as usize,
+            max_inline: if shape.inline > 0 { request.cap.max_inline_data as usize } else { 0 },
             port: nic.description.port.number,
-            gid_index: nic.description.gid.index,
             _parents: (nic.domain.clone(), cq.clone(), srq.cloned()),
         };
         let attributes = ibv_qp_attr {
             qp_state: ibv_qp_state::IBV_QPS_INIT,
             port_num: pair.port,
+            pkey_index: nic.description.partition.index,
             qp_access_flags: nic.remote_access().0,
             ..Default::default()
         };
@@ -87,12 +86,17 @@ impl Qp {
     }
 
     fn address(&self, route: &Route) -> ibv_ah_attr {
-        let mut address =
-            ibv_ah_attr { dlid: route.lid, port_num: self.port, ..Default::default() };
+        let mut address = ibv_ah_attr {
+            dlid: route.lid,
+            sl: route.service_level,
+            port_num: self.port,
+            ..Default::default()
+        };
         if let Some(gid) = route.gid {
             address.is_global = 1;
             address.grh.dgid.raw = gid.octets();
-            address.grh.sgid_index = self.gid_index;
+            address.grh.sgid_index = route.source_index;
+            address.grh.traffic_class = route.traffic_class;
             address.grh.hop_limit = u8::MAX;
         }
         address

@@ -3,7 +3,8 @@
 use super::rig::assert_mentions;
 use crate::GidKind::{InfiniBand, RoceV1, RoceV2};
 use crate::{
-    DeviceInfo, DeviceName, ErrorKind, Family, Gid, GidKind, LinkLayer, Options, PortInfo, choose,
+    DeviceFilter, DeviceInfo, ErrorKind, Family, Gid, GidKind, LinkLayer, Options, Partition,
+    PortInfo, choose,
 };
 
 fn gid(index: u8, kind: GidKind, address: &str) -> Gid {
@@ -21,6 +22,8 @@ fn roce_port(number: u8) -> PortInfo {
         needs_grh: false,
         max_message: 1 << 30,
         gids: vec![gid(0, RoceV1, "fe80::1"), gid(3, RoceV2, "::ffff:10.0.0.1")],
+        partitions: vec![Partition { index: 0, key: 0xffff }],
+        traffic_class: None,
     }
 }
 
@@ -30,11 +33,11 @@ fn device(name: &str, ports: Vec<PortInfo>) -> DeviceInfo {
 }
 
 fn named(name: &str) -> Options {
-    Options { device: Some(name.parse().unwrap()), gid_index: None }
+    Options { devices: name.parse().unwrap(), ..Options::default() }
 }
 
 #[test]
-fn hardware_comes_first_and_then_infiniband_nearness_and_speed() {
+fn hardware_comes_first_and_then_infiniband_speed_and_nearness() {
     let gids = vec![gid(0, InfiniBand, "fe80::1")];
     let infiniband = PortInfo { link_layer: LinkLayer::InfiniBand, gids, ..roce_port(1) };
     let devices = [
@@ -46,7 +49,7 @@ fn hardware_comes_first_and_then_infiniband_nearness_and_speed() {
     ];
     let chosen = choose(&devices, &Options::default(), Some(1)).unwrap();
     let names: Vec<_> = chosen.iter().map(|port| &port.device).collect();
-    assert_eq!(names, ["e_ib", "d_fast", "c_slow", "b_far", "a_rxe"]);
+    assert_eq!(names, ["e_ib", "d_fast", "b_far", "c_slow", "a_rxe"]);
 }
 
 #[test]
@@ -62,6 +65,46 @@ fn the_gid_that_reaches_furthest_is_chosen_whatever_its_index() {
         assert_eq!(choose(&devices, &Options::default(), None).unwrap()[0].gid, best);
         gids.pop();
     }
+}
+
+#[test]
+fn an_address_of_this_namespace_is_preferred_and_above_all_an_admitted_one() {
+    let address = |last| std::net::IpAddr::from([10, 0, 0, last]);
+    let port = |lasts: &[u8]| {
+        let gids = lasts.iter().map(|last| gid(*last, RoceV2, &format!("::ffff:10.0.0.{last}")));
+        vec![PortInfo { gids: gids.collect(), ..roce_port(1) }]
+    };
+    let devices = [device("a", port(&[1])), device("b", port(&[2, 3, 4]))];
+    let chosen = |own: &[u8], admitted: &[u8]| {
+        let [own_addresses, admitted_addresses] =
+            [own, admitted].map(|lasts| lasts.iter().copied().map(address).collect());
+        let options = Options { own_addresses, admitted_addresses, ..Options::default() };
+        choose(&devices, &options, None).unwrap()[0].gid.index
+    };
+    assert_eq!([chosen(&[], &[]), chosen(&[3, 4], &[3, 4]), chosen(&[1, 3, 4], &[4])], [1, 3, 4]);
+}
+
+#[test]
+fn lists_and_exclusions_choose_among_ports() {
+    let two = || vec![roce_port(1), roce_port(2)];
+    let devices = ["mlx5_1", "mlx5_10", "irdma0"].map(|name| device(name, two()));
+    let chosen = |list| {
+        let ports = choose(&devices, &named(list), None).unwrap();
+        ports.iter().map(|port| port.name()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(chosen("mlx5_1"), "mlx5_1:1 mlx5_1:2");
+    assert_eq!(chosen("mlx5_1:2, irdma0/1"), "irdma0:1 mlx5_1:2");
+    assert_eq!(chosen("mlx5*,^mlx5_1:1,mlx5_10"), "mlx5_1:2");
+    assert_eq!(chosen("^=mlx5_1,mlx5_10"), "irdma0:1 irdma0:2");
+    assert_mentions(&choose(&devices, &named("^*"), None).unwrap_err(), &["irdma0 is excluded"]);
+}
+
+#[test]
+fn a_port_outside_the_named_partition_is_skipped_with_its_own() {
+    let port = PortInfo { link_layer: LinkLayer::InfiniBand, ..roce_port(1) };
+    let options = Options { partition: Some(0x8001), ..Options::default() };
+    let error = choose(&[device("nic", vec![port])], &options, None).unwrap_err();
+    assert_mentions(&error, &["nic:1 is not in partition 0x8001, only 0xffff"]);
 }
 
 #[test]
@@ -105,9 +148,9 @@ fn having_no_usable_device_says_why_each_was_skipped() {
 #[test]
 fn device_names_are_read_as_people_type_them() {
     for text in ["mlx5_0:2", " mlx5_0 : 2 ", "mlx5_0/2"] {
-        assert_eq!(text.parse::<DeviceName>().unwrap().to_string(), "mlx5_0:2");
+        assert_eq!(text.parse::<DeviceFilter>().unwrap().to_string(), "mlx5_0:2");
     }
-    for text in ["", ":1", "mlx5_0:", "mlx5_0:0", "mlx5_0:256", "mlx5_0:one", "mlx5_0,mlx5_1"] {
-        assert_eq!(text.parse::<DeviceName>().unwrap_err().kind(), ErrorKind::Setting, "{text}");
+    for text in ["", ":1", "mlx5_0:", "mlx5_0:0", "mlx5_0:256", "mlx5_0:one", "m*x", "a,^", ","] {
+        assert_eq!(text.parse::<DeviceFilter>().unwrap_err().kind(), ErrorKind::Setting, "{text}");
     }
 }

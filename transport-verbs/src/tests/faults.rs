@@ -198,24 +198,6 @@ fn eight_mebibytes_hold_the_rings_two_regions_and_later_links() {
 }
 
 #[test]
-fn a_device_that_cannot_resize_its_cq_takes_many_links_and_then_says_why_not() {
-    timed(|| {
-        let fixed = Spec { can_resize_cq: false, ..COMMON };
-        let (fabric, mut hub, mut first) = pair(fixed);
-        for name in 1..40 {
-            hub.join(PeerId(name), Node::new(fabric.open(COMMON).unwrap()));
-        }
-        hub.rally(PEER, &mut first, 0);
-
-        let small = fabric.open(Spec { locked_limit: 3 << 19, ..fixed }).unwrap();
-        let handshaker = small.handshaker();
-        let pairs: Vec<_> = (0..40).map(|_| handshaker.resources.pair()).collect();
-        let error = pairs.iter().find_map(|pair| pair.as_ref().err()).unwrap();
-        assert_mentions(error, &["no more peers"]);
-    });
-}
-
-#[test]
 fn a_refused_region_is_tried_again_only_once_there_is_room() {
     timed(|| {
         let (_, mut near, _far) = pair(Spec { locked_limit: 5 << 20, ..COMMON });

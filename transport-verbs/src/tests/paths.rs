@@ -84,12 +84,14 @@ fn ends_on_different_link_layers_are_refused() {
 fn one_end_hears_why_the_other_has_no_room_for_a_link() {
     timed(|| {
         let fabric = Fabric::default();
-        let mut hub = Node::new(fabric.open(Spec { cq_depth: 512, ..ROCE }).unwrap());
+        let mut hub = Node::new(fabric.open(Spec { locked_limit: 3 << 19, ..ROCE }).unwrap());
         let spoke = || Node::new(fabric.open(ROCE).unwrap());
         let mut spokes = [0, 1].map(|name| hub.join(PeerId(name), spoke()));
+        let resources = hub.transport.handshaker().resources;
+        let _rest: Vec<_> = std::iter::from_fn(|| resources.pair().ok()).collect();
         let [own, heard] = both_refuse(handshake(&hub.transport, &spoke().transport));
-        assert_mentions(&own, &["512 completion entries"]);
-        assert_mentions(&heard, &["at the peer", "512 completion entries"]);
+        assert_mentions(&own, &["ulimit -l"]);
+        assert_mentions(&heard, &["at the peer", "ulimit -l"]);
         hub.rally(PeerId(1), &mut spokes[1], 0);
     });
 }

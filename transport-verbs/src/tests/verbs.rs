@@ -27,7 +27,7 @@ fn open_as(change: impl FnOnce(&mut Description)) -> Verbs {
     // This is rxe's own limit. Hardware's is too large to cross in a test.
     port.port.max_message = port.port.max_message.min(8 << 20);
     change(&mut port);
-    Verbs::on(Nic::open(port).unwrap()).unwrap()
+    Verbs::on(Nic::open(port).unwrap(), 1).unwrap()
 }
 
 pinwire_sim::conformance!(
@@ -80,15 +80,35 @@ fn frames_cost_no_allocation() {
 #[ignore = "needs an RDMA device"]
 fn a_device_is_opened_by_its_listed_name_and_no_other() {
     timed(|| {
-        let chosen = Verbs::open(&Options::default()).unwrap().describe().clone();
+        let chosen = Verbs::open(&Options::default(), 1).unwrap().describe().clone();
         let name = format!("{}:{}", chosen.device, chosen.port.number);
-        let options = Options { device: name.parse().ok(), gid_index: Some(chosen.gid.index) };
-        assert_eq!(Verbs::open(&options).unwrap().describe(), &chosen);
+        let options = Options {
+            devices: name.parse().unwrap(),
+            gid_index: Some(chosen.gid.index),
+            ..Options::default()
+        };
+        assert_eq!(Verbs::open(&options, 1).unwrap().describe(), &chosen);
         assert_eq!(chosen.is_software, chosen.device.starts_with("rxe"));
-        let error =
-            Verbs::open(&Options { device: "absent0".parse().ok(), ..options }).err().unwrap();
+        let error = Verbs::open(&Options { devices: "absent0".parse().unwrap(), ..options }, 1)
+            .err()
+            .unwrap();
         assert_eq!(error.kind(), ErrorKind::NoDevice);
         assert_mentions(&error, &["absent0", &chosen.device]);
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn links_beyond_the_first_completion_queue_work_in_a_class_and_from_a_moved_gid() {
+    timed(|| {
+        let mut hub = Node::new(open_as(|it| {
+            (it.traffic_class, it.service_level, it.gid.index) = (160, 3, 200);
+        }));
+        let resources = hub.transport.handshaker().resources;
+        let _earlier = [(); 8].map(|()| resources.pair().unwrap());
+        let mut spoke = hub.join(PEER, Node::new(open()));
+        assert_eq!(resources.cqs.after(0).len(), 2);
+        (0..100).for_each(|number| hub.rally(PEER, &mut spoke, number));
     });
 }
 
@@ -225,7 +245,7 @@ fn a_refused_registration_warns_once_and_leaves_streaming() {
 #[ignore = "needs an RDMA device"]
 fn a_limit_of_64_kib_gives_the_limit_the_need_and_the_fix() {
     with_locked_limit(64 << 10, || {
-        let error = Verbs::open(&Options::default()).err().unwrap();
+        let error = Verbs::open(&Options::default(), 1).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::LockedMemory);
         assert_mentions(&error, &["limit is 64 KiB", "at least 512 KiB", "ulimit -l"]);
     });

@@ -32,7 +32,22 @@ impl<D: Device> Rdma<D> {
         if !self.batch.is_finished() {
             return true;
         }
-        match self.resources.cq.poll(&mut self.batch.entries) {
+        if self.other_cqs.is_empty() { self.poll_cq() } else { self.poll_cqs_in_turn() }
+    }
+
+    #[inline(never)]
+    fn poll_cqs_in_turn(&mut self) -> bool {
+        (0..=self.other_cqs.len()).any(|_| {
+            if let Some(next) = self.other_cqs.pop_front() {
+                self.other_cqs.push_back(mem::replace(&mut self.cq, next));
+            }
+            self.poll_cq()
+        })
+    }
+
+    #[inline]
+    fn poll_cq(&mut self) -> bool {
+        match self.cq.cq.poll(&mut self.batch.entries) {
             Ok(0) => false,
             Ok(len) => {
                 (self.batch.next, self.batch.len) = (0, len);

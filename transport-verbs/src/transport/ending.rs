@@ -19,7 +19,7 @@ use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
 use super::Rdma;
 use super::link::{Link, Phase};
-use crate::device::{Destroy, Device, QueuePair};
+use crate::device::{Destroy, Device, Event, QueuePair, Subject};
 use crate::resources::Pair;
 
 /// Far longer than any working device takes to flush a halted queue pair.
@@ -70,17 +70,33 @@ impl<D: Device> Rdma<D> {
         }
     }
 
-    pub(super) fn take_faults(&mut self) {
-        while let Some(fault) = self.resources.device.next_fault() {
-            let why = format!("{} reported: {}", self.describe().device, fault.event);
-            let Some(queue) = fault.queue else {
-                self.fail_all(&why);
-                continue;
-            };
-            if let Some(peer) = self.links.on_queue(queue).map(|link| link.peer) {
-                self.fail(peer, io::Error::other(why));
+    pub(super) fn take_events(&mut self) {
+        while let Some(Event { subject, name }) = self.resources.device.next_event() {
+            let why = format!("{} reported: {name}", self.describe().device);
+            match subject {
+                Subject::Port => self.port_event = Some((Instant::now(), name)),
+                Subject::Device => self.fail_all(&why),
+                Subject::Queue(queue) => {
+                    if let Some(peer) = self.links.on_queue(queue).map(|link| link.peer) {
+                        self.fail(peer, io::Error::other(why));
+                    }
+                }
             }
         }
+    }
+
+    /// Adds the port to a link's failure, and what has lately happened to it.
+    fn locate(&mut self, cause: io::Error) -> io::Error {
+        self.take_events();
+        let here = self.describe();
+        let mut text = format!("{cause}, on {}", here.name());
+        if let Some((time, name)) = &self.port_event {
+            text += &format!(", whose last event was \"{name}\", {:.1?} ago", time.elapsed());
+        }
+        if cause.kind() == io::ErrorKind::TimedOut {
+            text += &format!("; PINWIRE_LINK_TIMEOUT is {:?}", here.link_timeout);
+        }
+        io::Error::new(cause.kind(), text)
     }
 
     pub(super) fn halt(&mut self, peer: PeerId, cause: Option<io::Error>) {
@@ -122,7 +138,7 @@ impl<D: Device> Rdma<D> {
             sink.read_ended(read.id, read.into, false);
         }
         if !is_loopback {
-            sink.closed(peer, cause);
+            sink.closed(peer, cause.map(|cause| self.locate(cause)));
         }
         // SAFETY: as above.
         for access in unsafe { accesses.abandon(&mut self.chunks) } {
@@ -140,6 +156,7 @@ impl<D: Device> Rdma<D> {
     /// Disposes of links that were never attached, and of what was sent on them.
     pub(super) fn adopt_orphans(&mut self) {
         while let Ok(pair) = self.orphans.try_recv() {
+            self.adopt_cqs();
             // If it will not halt, destroying it stops it a little later.
             _ = pair.qp.halt();
             self.linger(pair);
@@ -149,7 +166,7 @@ impl<D: Device> Rdma<D> {
         }
     }
 
-    /// Acts on deadlines. The completion queue has just been found empty, so a queue pair's number
+    /// Acts on deadlines. Every completion queue has just been found empty, so a queue pair's number
     /// can be given up with no message left to be taken for its next holder's.
     #[cold]
     pub(super) fn expire(&mut self, sink: &mut impl Sink) {

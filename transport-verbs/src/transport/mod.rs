@@ -6,6 +6,7 @@ mod link;
 mod remote;
 
 use std::collections::VecDeque;
+use std::iter;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -19,6 +20,7 @@ use pinwire_memory::{Payload, Region, Span, Words};
 use self::completions::Batch;
 use self::link::{Link, Links};
 use crate::choice::Description;
+use crate::cqs::SharedCq;
 use crate::device::{Completion, CompletionQueue, Device};
 use crate::error::Error;
 use crate::handshake::{RdmaHandshaker, RdmaLink};
@@ -44,6 +46,9 @@ pub struct Rdma<D: Device> {
     /// Present where there is a shared receive queue.
     inbox: Option<Inbox>,
     chunks: Chunks,
+    /// The completion queue that was polled last, and the others in the order of their turns.
+    cq: Arc<SharedCq<D>>,
+    other_cqs: VecDeque<Arc<SharedCq<D>>>,
     batch: Batch,
     /// Links that the sink has not been told of.
     unannounced: Vec<PeerId>,
@@ -53,6 +58,8 @@ pub struct Rdma<D: Device> {
     waiting_to_access: Vec<PeerId>,
     /// Whether a deadline may have passed.
     is_overdue: bool,
+    /// The latest, which may explain a failure.
+    port_event: Option<(Instant, String)>,
     /// Without the work requests of live links, which count their own.
     counters: Counters,
     signals: Signals,
@@ -79,9 +86,9 @@ pub struct Counters {
 }
 
 impl<D: Device> Rdma<D> {
-    /// Registers buffers and makes the shared queues.
-    pub fn on(device: D) -> Result<Self, Error> {
-        let resources = Arc::new(Resources::new(device)?);
+    /// Registers buffers and makes the shared queues, which are fastest with up to so many `links`.
+    pub fn on(device: D, links: u32) -> Result<Self, Error> {
+        let resources = Arc::new(Resources::new(device, links)?);
         let (slots, sizes) = (resources.arena.slots(), resources.sizes);
         let receives = sizes.shared_receives;
         // SAFETY: inbox and chunks take disjoint slots, of an arena that outlives every queue.
@@ -91,7 +98,8 @@ impl<D: Device> Rdma<D> {
             (resources.srq.as_ref().map(fill).transpose(), Chunks::new(slots, free))
         };
         let inbox = inbox.map_err(|cause| Error::call("ibv_post_srq_recv", cause))?;
-        let signals = Signals::new(resources.cq.as_fd(), resources.device.event_descriptor())
+        let cq = resources.cqs.first();
+        let signals = Signals::new(cq.cq.as_fd(), resources.device.event_descriptor())
             .map_err(|cause| Error::call("making descriptors to sleep on", cause))?;
         let (sender, orphans) = mpsc::channel();
         let bell = signals.bell.clone();
@@ -103,14 +111,17 @@ impl<D: Device> Rdma<D> {
             regions: Regions::new(),
             inbox,
             chunks,
+            cq,
+            other_cqs: VecDeque::new(),
             batch: Batch::default(),
             unannounced: Vec::new(),
             early: Vec::new(),
             waiting_to_access: Vec::new(),
             is_overdue: false,
+            port_event: None,
             counters: Counters::default(),
             signals,
-            handshaker: RdmaHandshaker { resources: resources.clone(), orphans: sender, bell },
+            handshaker: RdmaHandshaker::new(resources.clone(), sender, bell),
             resources,
         })
     }
@@ -141,6 +152,7 @@ impl<D: Device> Rdma<D> {
         };
         let watched = self.signals.watch(socket.as_fd(), Signal::Socket(peer));
         self.links.insert(Link::new(peer, pair, self.resources.sizes.sends, link.terms, socket));
+        self.adopt_cqs();
         self.unannounced.push(peer);
         self.signals.bell.ring();
         if let Err(cause) = watched {
@@ -158,6 +170,20 @@ impl<D: Device> Rdma<D> {
             refused_registrations: self.regions.refusals,
             ..self.counters
         }
+    }
+
+    /// Starts to poll the completion queues that new queue pairs have needed.
+    fn adopt_cqs(&mut self) {
+        for queue in self.resources.cqs.after(1 + self.other_cqs.len()) {
+            if let Err(cause) = self.signals.watch(queue.cq.as_fd(), Signal::Completion) {
+                self.fail_all(&format!("cannot wait for a completion queue: {cause}"));
+            }
+            self.other_cqs.push_back(queue);
+        }
+    }
+
+    fn cqs(&self) -> impl Iterator<Item = &D::Cq> {
+        iter::once(&self.cq).chain(&self.other_cqs).map(|queue| &queue.cq)
     }
 
     #[inline(always)]
@@ -212,8 +238,8 @@ impl<D: Device> Frames for Rdma<D> {
     fn check(&mut self, _: &mut impl Sink) {
         for signal in self.signals.take(&|| self.links.peers()) {
             match signal {
-                Signal::Completion => self.resources.cq.consume_events(),
-                Signal::DeviceEvent => self.take_faults(),
+                Signal::Completion => self.cqs().for_each(D::Cq::consume_events),
+                Signal::DeviceEvent => self.take_events(),
                 Signal::Bell => self.adopt_orphans(),
                 Signal::Timer => self.is_overdue = true,
                 Signal::Socket(peer) => self.check_socket(peer),
@@ -223,7 +249,8 @@ impl<D: Device> Frames for Rdma<D> {
     }
 
     fn arm(&mut self) -> bool {
-        if let Err(cause) = self.resources.cq.arm() {
+        let armed = self.cqs().try_for_each(D::Cq::arm);
+        if let Err(cause) = armed {
             self.fail_all(&format!("ibv_req_notify_cq failed: {cause}"));
         }
         // A completion from before the request raises no event.

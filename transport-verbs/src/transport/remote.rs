@@ -39,6 +39,9 @@ impl<D: Device> Rdma<D> {
         let mut link = Link::new(me, pair, self.resources.sizes.sends, terms, socket.into());
         link.is_loopback = true;
         self.links.insert(link);
+        self.adopt_cqs();
+        // A sleeper has not asked a new queue to wake it.
+        self.signals.bell.ring();
         Ok(())
     }
 

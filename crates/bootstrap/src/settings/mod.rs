@@ -61,10 +61,19 @@ settings! {
     interface: InterfaceFilter = InterfaceFilter::default(), InterfaceFilter::parse;
     /// The TCP ports on which to listen.
     ports: Option<RangeInclusive<u16>> = None, values::ports;
-    /// The RDMA device.
+    /// The RDMA devices that may be used.
     device: Option<String> = None, |text| Ok(text.to_owned());
     /// The entry of the RDMA port's GID table.
     gid_index: Option<u8> = None, |text| number(text, 0..=u8::MAX);
+    /// The InfiniBand partition.
+    partition_key: Option<u16> = None, values::partition_key;
+    /// The traffic class of RDMA packets.
+    traffic_class: Option<u8> = None, |text| values::field(text, u8::MAX);
+    /// Their service level.
+    service_level: u8 = 0, |text| values::field(text, 15);
+    /// How long an RDMA path may be silent before its links fail.
+    link_timeout: Duration = Duration::from_secs(30),
+        |text| duration(text, 100 * MILLISECOND..=Duration::from_secs(60 * 60));
     /// The bytes of unmatched messages that this rank holds.
     budget: usize = 256 << 20, size;
     /// The largest message for which a receive allocates.

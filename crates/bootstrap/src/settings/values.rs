@@ -177,6 +177,27 @@ where
         .ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
 }
 
+/// A field of a packet's header, which people write in either base.
+pub(super) fn field(text: &str, most: u8) -> Result<u8, String> {
+    let number = match text.to_lowercase().strip_prefix("0x") {
+        Some(digits) => u8::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let expected = || format!("expected a whole number from 0 to {most}");
+    number.ok().filter(|&number| number <= most).ok_or_else(expected)
+}
+
+/// Keys are shown in hexadecimal, often with no `0x`, and NCCL takes an index instead. So bare digits
+/// could mean any of three things.
+pub(super) fn partition_key(text: &str) -> Result<u16, String> {
+    let text = text.to_lowercase();
+    let has_letters = text.contains(|letter: char| letter.is_ascii_alphabetic());
+    let key = u16::from_str_radix(text.strip_prefix("0x").unwrap_or(&text), 16).ok();
+    key.filter(|key| has_letters && key & 0x7fff != 0).ok_or_else(|| {
+        "expected a partition's key in hexadecimal, such as 0x8001, and not its index".into()
+    })
+}
+
 pub(super) fn size(text: &str) -> Result<usize, String> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
     let bytes = bytes.and_then(|bytes| usize::try_from(bytes).ok());

@@ -17,6 +17,17 @@ fn values_are_accepted_as_people_type_them() {
     for time in ["90", "90s", "90 S", "90 seconds", "90000ms", "1.5min", "1m 30s", "90.0"] {
         assert_eq!(read("CLOSE_TIMEOUT", time).close_timeout, Duration::from_secs(90), "{time}");
     }
+    for class in ["106", "0x6a", "0X6A"] {
+        assert_eq!(read("TRAFFIC_CLASS", class).traffic_class, Some(106));
+    }
+    for key in ["0x800a", "0X800A", "800a"] {
+        assert_eq!(read("PARTITION_KEY", key).partition_key, Some(0x800a));
+    }
+    for wrong in
+        ["PARTITION_KEY=8001", "PARTITION_KEY=0x8000", "SERVICE_LEVEL=16", "LINK_TIMEOUT=0"]
+    {
+        assert_fails(settings(&format!("PINWIRE_{wrong}")), &["expected"]);
+    }
     for ports in ["4000-4009", "4000 - 4009", "4000:4009"] {
         assert_eq!(read("PORTS", ports).ports, Some(4000..=4009));
     }

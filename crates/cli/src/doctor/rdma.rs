@@ -1,7 +1,7 @@
 //! This host's RDMA ports, and the one that a rank would choose.
 
 use pinwire_bootstrap::Settings;
-use pinwire_transport_verbs::{self as verbs, DeviceInfo, Options, PortInfo};
+use pinwire_transport_verbs::{self as verbs, DeviceInfo, PortInfo};
 
 use super::findings::{Findings, Gid, Port};
 
@@ -21,11 +21,11 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
             Err(reason) => findings.warn(format!("{}: {reason}", device.name), CHECK_THE_PORT),
         }
     }
-    let device = match settings.device.as_deref().map(str::parse).transpose() {
-        Ok(device) => device,
+    let options = match pinwire_runtime::verbs_options(settings) {
+        Ok(options) => options,
         Err(error) => return findings.fault(error, "correct or unset PINWIRE_DEVICE"),
     };
-    match verbs::choose(&devices, &Options { device, gid_index: settings.gid_index }, None) {
+    match verbs::choose(&devices, &options, None) {
         Ok(usable) => {
             findings.chosen_port = usable.first().map(ToString::to_string);
             if let Some(limit) = verbs::locked_memory().limit {
@@ -35,7 +35,7 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
                 findings.warn(problem, RAISE_THE_LIMIT);
             }
         }
-        Err(error) if settings.device.is_some() => findings.fault(error, CHECK_THE_PORT),
+        Err(error) if options.devices.names_any() => findings.fault(error, CHECK_THE_PORT),
         Err(_) if devices.is_empty() => {}
         Err(error) => findings.warn(error, CHECK_THE_PORT),
     }

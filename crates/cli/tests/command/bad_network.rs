@@ -1,6 +1,7 @@
 //! The library between two guests, whose network loses packets and then goes down.
 
 use std::process::Command;
+use std::time::Duration;
 use std::{env, thread};
 
 use pinwire::{Builder, ErrorKind, Group, Result, Transport};
@@ -12,6 +13,11 @@ fn run(command: &str) -> String {
     let output = Command::new("sh").args(["-ec", command]).env("PATH", path).output().unwrap();
     assert!(output.status.success(), "{command}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// A lost packet is sent again after a seventh of the timeout.
+fn builder() -> Builder {
+    Builder::new().link_timeout(Duration::from_secs(7))
 }
 
 /// Each rank sends the other a message of this length, and checks what it gets.
@@ -26,14 +32,14 @@ fn trade(world: &Group, turn: u32, len: u32) -> Result<()> {
 
 /// Each rank is also a job of its own, which has opened no device, and one joins the other.
 fn meet_as_newcomers(world: &Group) -> Result<Group> {
-    let alone = Builder::new().transport(None).local(1, |alone| alone)?.remove(0);
+    let alone = builder().transport(None).local(1, |alone| alone)?.remove(0);
     let listener = (world.rank() == 0).then(|| alone.listen("198.18.0.1:7070")).transpose()?;
     world.barrier()?;
     listener.map_or_else(|| alone.connect("198.18.0.1:7070"), |listener| listener.accept())
 }
 
 fn be_a_rank() -> Result<()> {
-    let join = |transport| Builder::new().transport(transport).init();
+    let join = |transport| builder().transport(transport).init();
     let (verbs, tcp) = (join(Transport::Verbs)?, join(Transport::Tcp)?);
     let (other, pair) = (1 - tcp.rank(), meet_as_newcomers(&tcp)?);
     assert_eq!(pair.transport_to(other)?, Transport::Verbs);

@@ -147,7 +147,7 @@ impl Builder {
         self.set("ports", format!("{}-{}", ports.start(), ports.end()))
     }
 
-    /// The RDMA device, as in `mlx5_0`, or `mlx5_0:1` for its port 1.
+    /// The RDMA devices to choose from, as in `mlx5_0`, `mlx5_0:1,mlx5_1:1` or `mlx5*,^mlx5_3`.
     pub fn device(self, name: impl Into<String>) -> Self {
         self.set("device", name.into())
     }
@@ -155,6 +155,26 @@ impl Builder {
     /// The entry of the RDMA port's GID table.
     pub fn gid_index(self, index: u8) -> Self {
         self.set("gid_index", index.to_string())
+    }
+
+    /// The InfiniBand partition. The default is the port's first with full membership.
+    pub fn partition_key(self, key: u16) -> Self {
+        self.set("partition_key", format!("{key:#x}"))
+    }
+
+    /// The traffic class of RDMA packets. On RoCE v2 the default is the port's, or else 106.
+    pub fn traffic_class(self, class: u8) -> Self {
+        self.set("traffic_class", class.to_string())
+    }
+
+    /// The service level of RDMA packets, from 0 to 15. The default is 0.
+    pub fn service_level(self, level: u8) -> Self {
+        self.set("service_level", level.to_string())
+    }
+
+    /// How long an RDMA path may be silent before its links fail. The default is 30 s.
+    pub fn link_timeout(self, timeout: Duration) -> Self {
+        self.set_time("link_timeout", timeout)
     }
 
     /// How many bytes of messages may wait here for a receive, past which senders wait. The default

@@ -102,6 +102,7 @@ fn every_builder_method_names_a_setting() {
         builder.device("mlx5_0").gid_index(1).budget(1 << 20).receive_limit(4).nesting_limit(9);
     let builder =
         builder.lend_limit(0).wait_spins(true).helper_spins(true).stall_report(Duration::ZERO);
+    let builder = builder.partition_key(1).traffic_class(106).service_level(3).link_timeout(time);
     let builder = builder.startup_timeout(time).silence_timeout(time).close_timeout(time);
     for builder in [builder.clone().secret("sesame"), builder.secret_file(&secret)] {
         assert!(!format!("{builder:?}").contains("sesame"));

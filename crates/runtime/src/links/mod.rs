@@ -13,3 +13,5 @@ pub use self::linker::expected_transport;
 pub use self::parts::Parts;
 pub use self::reception::{Guest, Reception};
 pub use self::report::{cannot, warn};
+#[cfg(feature = "verbs")]
+pub use self::verbs::verbs_options;

@@ -22,7 +22,7 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
     static NOTICE: Once = Once::new();
     let me = roster.rank();
     match roster.asked_by(me) {
-        TransportChoice::Verbs => return open_device(settings, me, true),
+        TransportChoice::Verbs => return open_device(settings, me, 1, true),
         TransportChoice::Auto if roster.host_of(me) == me => NOTICE.call_once(|| {
             if let Some(port) = active_rdma_ports().first() {
                 report::warn(format!("the RDMA port {port} is active, but {REMEDY}"));
@@ -33,7 +33,12 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
     Ok(None)
 }
 
-pub(super) fn open_device(_: &Settings, _: u32, is_required: bool) -> Result<Option<Verbs>, Error> {
+pub(super) fn open_device(
+    _: &Settings,
+    _: u32,
+    _: u32,
+    is_required: bool,
+) -> Result<Option<Verbs>, Error> {
     let refusal = || Error::Setting(format!("the transport is verbs, but {REMEDY}"));
     if is_required { Err(refusal()) } else { Ok(None) }
 }

@@ -88,7 +88,7 @@ impl Reception {
         let is_wanted = is_required || other.transport == TransportChoice::Auto && !other.is_near;
         let mut has_sought = self.has_sought_device.lock().unwrap_or_else(PoisonError::into_inner);
         if is_wanted && self.device.get().is_none() && (is_required || !*has_sought) {
-            if let Some(verbs) = verbs::open_device(&self.settings, self.rank, is_required)? {
+            if let Some(verbs) = verbs::open_device(&self.settings, self.rank, 1, is_required)? {
                 self.driver.add_descriptor(verbs.descriptor().try_clone_to_owned()?);
                 self.device.get_or_init(|| verbs.describe().to_string());
                 self.driver.with_transport(|fabric| fabric.add_verbs(verbs));

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 
 use pinwire_bootstrap::settings::TransportChoice;
-use pinwire_bootstrap::{Error, LinkError, Roster, Settings, active_rdma_ports};
+use pinwire_bootstrap::{Error, LinkError, Roster, Settings, active_rdma_ports, interfaces};
 use pinwire_transport_verbs::{self as verbs, Options};
 pub(super) use pinwire_transport_verbs::{Handshaker, Link, Verbs};
 
@@ -11,28 +11,30 @@ use super::report;
 
 /// Opens a device if some link may need one. A job on one host pins no memory unless it asks to.
 pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
-    named_device(settings)?;
+    named_devices(settings)?;
     let is_wanted = |peer| match roster.transport_to(peer) {
         TransportChoice::Auto => roster.spans_hosts(),
         choice => choice == TransportChoice::Verbs,
     };
-    if !(0..roster.size()).any(is_wanted) {
+    let links = (0..roster.size()).filter(|&peer| is_wanted(peer)).count() as u32;
+    if links == 0 {
         return Ok(None);
     }
     let is_required =
         (0..roster.size()).any(|rank| roster.asked_by(rank) == TransportChoice::Verbs);
-    open_device(settings, roster.rank(), is_required)
+    open_device(settings, roster.rank(), links, is_required)
 }
 
 /// A device that is neither required nor named may turn out not to be there.
 pub(super) fn open_device(
     settings: &Settings,
     rank: u32,
+    links: u32,
     is_required: bool,
 ) -> Result<Option<Verbs>, Error> {
-    let device = named_device(settings)?;
-    let is_required = is_required || device.is_some();
-    match Verbs::open(&Options { device, gid_index: settings.gid_index }) {
+    let options = verbs_options(settings)?;
+    let is_required = is_required || options.devices.names_any();
+    match Verbs::open(&options, links) {
         Ok(verbs) => {
             tracing::debug!(device = %verbs.describe(), "opened an RDMA device");
             Ok(Some(verbs))
@@ -49,9 +51,26 @@ pub(super) fn open_device(
     }
 }
 
-fn named_device(settings: &Settings) -> Result<Option<verbs::DeviceName>, Error> {
-    let device = settings.device.as_deref().map(str::parse).transpose();
-    device.map_err(|error| Error::Setting(format!("PINWIRE_DEVICE: {error}")))
+/// What the settings say about RDMA on this host.
+pub fn verbs_options(settings: &Settings) -> Result<Options, Error> {
+    let (devices, interfaces) = (named_devices(settings)?, interfaces()?);
+    let admitted = interfaces.iter().filter(|interface| settings.interface.admits(interface));
+    Ok(Options {
+        devices,
+        gid_index: settings.gid_index,
+        own_addresses: interfaces.iter().map(|interface| interface.address).collect(),
+        admitted_addresses: admitted.map(|interface| interface.address).collect(),
+        partition: settings.partition_key,
+        traffic_class: settings.traffic_class,
+        service_level: settings.service_level,
+        link_timeout: settings.link_timeout,
+    })
+}
+
+fn named_devices(settings: &Settings) -> Result<verbs::DeviceFilter, Error> {
+    let devices = settings.device.as_deref().map(str::parse).transpose();
+    let malformed = |error| Error::Setting(format!("PINWIRE_DEVICE: {error}"));
+    devices.map(Option::unwrap_or_default).map_err(malformed)
 }
 
 /// The inner error is one after which both sides can still use the socket for TCP.

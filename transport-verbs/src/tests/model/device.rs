@@ -13,10 +13,10 @@ use super::pair::Pair;
 use super::world::{self, Host, Id, World, rule};
 use super::{Fabric, Spec};
 use crate::device::{
-    Access, Capabilities, Completion, CompletionQueue, Destroy, Device, Fault, Keys, LockedMemory,
+    Access, Capabilities, Completion, CompletionQueue, Destroy, Device, Event, Keys, LockedMemory,
     QueuePair, RECEIVE_BATCH, ReceiveQueue, Route, Segment, Shape, Work,
 };
-use crate::{Description, Error};
+use crate::{Description, Error, Gid, Options};
 
 /// The bytes of one entry in a completion or receive ring, and of one in a send ring.
 const ENTRY: usize = 64;
@@ -52,16 +52,18 @@ fn new_signal() -> Arc<OwnedFd> {
 }
 
 impl Model {
-    pub(super) fn new(fabric: &Fabric, spec: Spec) -> Self {
+    pub(super) fn new(fabric: &Fabric, spec: Spec, options: &Options) -> Self {
         let mut world = fabric.world();
         let (host, fault_signal) = (world.hosts.len(), new_signal());
-        let description = spec.describe(host as u8);
+        let description = spec.describe(host as u8, options);
         world.hosts.push(Host {
             spec,
             description: description.clone(),
             is_silent: false,
             failing: Vec::new(),
-            faults: VecDeque::new(),
+            gid_index: Some(description.gid.index),
+            resolution_timeouts: 0,
+            events: VecDeque::new(),
             fault_signal: fault_signal.clone(),
         });
         Self { fabric: fabric.clone(), host, spec, description, fault_signal }
@@ -90,6 +92,11 @@ impl Device for Model {
 
     fn description(&self) -> &Description {
         &self.description
+    }
+
+    fn gids(&self) -> Result<Vec<Gid>, Error> {
+        let index = self.fabric.world().hosts[self.host].gid_index;
+        Ok(Vec::from_iter(index.map(|index| Gid { index, ..self.description.gid })))
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -174,9 +181,9 @@ impl Device for Model {
         self.fault_signal.as_fd()
     }
 
-    fn next_fault(&self) -> Option<Fault> {
+    fn next_event(&self) -> Option<Event> {
         _ = rustix::io::read(&self.fault_signal, &mut [0; 8]);
-        self.fabric.world().hosts[self.host].faults.pop_front()
+        self.fabric.world().hosts[self.host].events.pop_front()
     }
 }
 
@@ -234,21 +241,6 @@ impl CompletionQueue for Cq {
     fn consume_events(&self) {
         _ = rustix::io::read(&self.1, &mut [0; 8]);
     }
-
-    fn resize(&self, entries: u32) -> Result<(), Error> {
-        let mut world = self.0.world();
-        let host = world.pins[&self.0.id].0;
-        if !world.hosts[host].spec.can_resize_cq {
-            return Err(Error::call("ibv_resize_cq", Errno::OPNOTSUPP));
-        }
-        rule(entries <= world.hosts[host].spec.cq_depth, "a CQ is larger than the device allows");
-        // The new ring is pinned before the old one is let go.
-        let ring = world.pin("ibv_resize_cq", host, entries as usize * ENTRY)?;
-        let pin = world.pins.remove(&ring).unwrap();
-        world.pins.insert(self.0.id, pin);
-        world.cqs.get_mut(&self.0.id).unwrap().capacity = entries;
-        Ok(())
-    }
 }
 
 impl AsFd for Cq {
@@ -282,8 +274,8 @@ impl QueuePair for Queue {
     }
 
     fn connect(&self, route: &Route) -> Result<(), Error> {
-        self.0.world().connect(self.0.id, route);
-        Ok(())
+        let connected = self.0.world().connect(self.0.id, route);
+        connected.map_err(|cause| Error::call("ibv_modify_qp to RTR", cause))
     }
 
     unsafe fn post(&self, id: u64, is_signalled: bool, work: Work<'_>) -> io::Result<()> {

@@ -14,7 +14,10 @@ pub(super) use self::device::Model;
 use self::world::World;
 #[cfg(test)]
 use super::rig::Rig;
-use crate::{Description, Error, Gid, GidKind, LinkLayer, PortInfo, Rdma};
+use crate::{
+    Description, DeviceInfo, Error, Family, Gid, GidKind, LinkLayer, Options, Partition, PortInfo,
+    Rdma, choose,
+};
 
 /// A kind of device, and how it is set up.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +32,11 @@ pub(super) struct Spec {
     pub(super) queue_depth: u32,
     pub(super) srq_depth: u32,
     pub(super) cq_depth: u32,
-    pub(super) can_resize_cq: bool,
+    /// As MANA does: it grants any size, and then takes the bytes by their key.
+    pub(super) ignores_inline: bool,
+    /// The table of partition keys.
+    pub(super) partitions: &'static [u16],
+    pub(super) traffic_class: Option<u8>,
     pub(super) read_depth: u8,
     /// Rings count against it too, as on mlx5.
     pub(super) locked_limit: usize,
@@ -60,7 +67,9 @@ impl Spec {
         queue_depth: 32768,
         srq_depth: 32767,
         cq_depth: 4 << 20,
-        can_resize_cq: true,
+        ignores_inline: false,
+        partitions: &[0xffff],
+        traffic_class: None,
         read_depth: 16,
         // The global pool's regions depend on what other tests have allocated.
         locked_limit: 1 << 30,
@@ -70,7 +79,7 @@ impl Spec {
     };
     pub(super) const INFINIBAND: Self = Self { kind: GidKind::InfiniBand, mtu: 4096, ..Self::ROCE };
 
-    fn describe(&self, host: u8) -> Description {
+    fn describe(&self, host: u8, options: &Options) -> Description {
         let is_roce = self.kind != GidKind::InfiniBand;
         let address = if is_roce {
             Ipv4Addr::new(10, 0, self.subnet, host + 1).to_ipv6_mapped()
@@ -78,6 +87,7 @@ impl Spec {
             Ipv6Addr::new(0xfe80, 0, 0, self.subnet.into(), 0, 0, 1, host.into())
         };
         let gid = Gid { index: 3, kind: self.kind, address };
+        let partitions = (0..).zip(self.partitions).map(|(index, &key)| Partition { index, key });
         let port = PortInfo {
             number: 1,
             is_active: true,
@@ -88,8 +98,12 @@ impl Spec {
             needs_grh: self.needs_grh,
             max_message: self.max_message,
             gids: vec![gid],
+            partitions: partitions.filter(|it| it.key != 0).collect(),
+            traffic_class: self.traffic_class,
         };
-        Description { device: format!("model{host}"), is_software: false, port, gid }
+        let (name, family, ports) = (format!("model{host}"), Family::InfiniBand, Ok(vec![port]));
+        let device = DeviceInfo { name, family, is_software: false, numa_node: None, ports };
+        choose(&[device], options, None).unwrap().remove(0)
     }
 }
 
@@ -106,7 +120,11 @@ impl Fabric {
 
     /// Adds a host. They are numbered from zero.
     pub(super) fn open(&self, spec: Spec) -> Result<Rdma<Model>, Error> {
-        Rdma::on(Model::new(self, spec))
+        self.open_with(spec, &Options::default())
+    }
+
+    pub(super) fn open_with(&self, spec: Spec, options: &Options) -> Result<Rdma<Model>, Error> {
+        Rdma::on(Model::new(self, spec, options), 1)
     }
 
     pub(super) fn world(&self) -> MutexGuard<'_, World> {

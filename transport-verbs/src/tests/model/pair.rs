@@ -57,6 +57,8 @@ pub(super) enum Action {
         word: Segment,
         change: Atomic,
     },
+    /// It names memory with no key.
+    Unregistered,
 }
 
 /// # Safety
@@ -99,6 +101,7 @@ impl Pair {
             Action::Send { sources, .. } => &sources[..],
             Action::Read { into, .. } | Action::Atomic { old: into, .. } => slice::from_ref(into),
             Action::Write { source, .. } => source.as_slice(),
+            Action::Unregistered => &[],
         })
     }
 
@@ -109,7 +112,7 @@ impl Pair {
             let (bytes, sources) = match &request.action {
                 Action::Send { bytes, sources, .. } => (bytes, &sources[..]),
                 Action::Write { bytes, source, .. } => (bytes, source.as_slice()),
-                Action::Read { .. } | Action::Atomic { .. } => continue,
+                Action::Read { .. } | Action::Atomic { .. } | Action::Unregistered => continue,
             };
             // SAFETY: posted memory cannot be deregistered, and so is mapped.
             let is_intact = sources.is_empty() || unsafe { gather(sources) } == *bytes;
@@ -120,9 +123,18 @@ impl Pair {
 }
 
 impl World {
-    pub(super) fn connect(&mut self, queue: Id, route: &Route) {
+    pub(super) fn connect(&mut self, queue: Id, route: &Route) -> Result<(), Errno> {
         let pair = self.pairs.get_mut(&queue).unwrap();
-        let spec = self.hosts[pair.host].spec;
+        let host = &mut self.hosts[pair.host];
+        if route.gid.is_some() && host.gid_index != Some(route.source_index) {
+            return Err(Errno::NODATA);
+        }
+        if host.resolution_timeouts > 0 {
+            host.resolution_timeouts -= 1;
+            return Err(Errno::TIMEDOUT);
+        }
+        let spec = host.spec;
+        rule(route.service_level < 16, "a service level has 4 bits");
         rule(pair.route.replace(*route).is_none(), "a queue pair was connected twice");
         rule(route.retries < 7 && route.timeout > 0, "a dead peer would be retried for ever");
         rule(route.mtu <= spec.mtu, "the path's MTU is above the port's");
@@ -130,6 +142,7 @@ impl World {
         rule(route.send_psn >> 24 == 0, "a packet number has 24 bits");
         let needs_grh = spec.needs_grh || spec.kind != GidKind::InfiniBand;
         rule(route.gid.is_some() || !needs_grh, "this port needs a global route header");
+        Ok(())
     }
 
     /// # Safety
@@ -156,6 +169,12 @@ impl World {
             Action::Atomic { old: *old, word: Segment { address, len: 8, key }, change }
         };
         let action = match work {
+            Work::Send { segments: [_, ..], is_inline: true, .. }
+            | Work::Write { is_inline: true, .. }
+                if spec.ignores_inline =>
+            {
+                Action::Unregistered
+            }
             Work::Send { segments, immediate, is_inline } => {
                 let len: u32 = segments.iter().map(|segment| segment.len).sum();
                 rule(segments.len() <= 2, "a send has too many segments");

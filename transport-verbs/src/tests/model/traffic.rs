@@ -86,12 +86,14 @@ impl World {
         let len = match action {
             Action::Send { bytes, .. } | Action::Write { bytes, .. } => bytes.len() as u32,
             Action::Read { into, .. } | Action::Atomic { old: into, .. } => into.len,
+            Action::Unregistered => 0,
         };
         if !self.has_path(queue, target, len) {
             return Some(Completion::UNANSWERED);
         }
         self.answerer(queue)?;
         match action.clone() {
+            Action::Unregistered => Some(LOCAL_PROTECTION_ERROR),
             Action::Send { bytes, immediate, .. } => {
                 self.deliver(target, &bytes, immediate).then_some(Completion::SUCCESS)
             }
@@ -161,7 +163,12 @@ impl World {
             GidKind::InfiniBand => has_its_gid,
             GidKind::RoceV1 | GidKind::RoceV2 => has_its_gid && is_one_subnet,
         };
-        is_addressed && self.switch_mtu.is_none_or(|most| len.min(out.mtu) <= most)
+        let [ours, theirs] =
+            [here, there].map(|it| it.spec.partitions[usize::from(it.description.partition.index)]);
+        let is_one_partition = (ours ^ theirs) << 1 == 0 && (ours | theirs) >> 15 == 1;
+        is_addressed
+            && is_one_partition
+            && self.switch_mtu.is_none_or(|most| len.min(out.mtu) <= most)
     }
 
     fn end_request(&mut self, queue: Id, status: u32) {

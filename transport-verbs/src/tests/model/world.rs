@@ -10,7 +10,7 @@ use rustix::io::{self, Errno};
 
 use super::Spec;
 use super::pair::Pair;
-use crate::device::{Access, Completion, Fault, Segment};
+use crate::device::{Access, Completion, Event, Route, Segment, Subject};
 use crate::{Description, Error};
 
 /// Names a queue or a registration. A queue pair's is its number, and a registration's is its key.
@@ -38,7 +38,11 @@ pub(super) struct Host {
     pub(super) is_silent: bool,
     /// The verbs of teardown that fail, and change nothing.
     pub(super) failing: Vec<&'static str>,
-    pub(super) faults: VecDeque<Fault>,
+    /// Where its address is in the GID table, if it still is.
+    pub(super) gid_index: Option<u8>,
+    /// How many of its next connections find no MAC address in time.
+    pub(super) resolution_timeouts: u32,
+    pub(super) events: VecDeque<Event>,
     pub(super) fault_signal: Arc<OwnedFd>,
 }
 
@@ -152,8 +156,35 @@ impl World {
     pub(in crate::tests) fn fault(&mut self, host: usize, queue: Option<Id>, event: &str) {
         let broken = queue.map_or_else(|| self.queue_pairs(host), |queue| vec![queue]);
         broken.into_iter().for_each(|queue| self.halt(queue));
-        self.hosts[host].faults.push_back(Fault { queue, event: event.into() });
+        self.raise(host, queue.map_or(Subject::Device, Subject::Queue), event);
+    }
+
+    pub(in crate::tests) fn set_port(&mut self, host: usize, is_up: bool) {
+        self.raise(host, Subject::Port, if is_up { "port active" } else { "port error" });
+        self.set_silent(host, !is_up);
+    }
+
+    pub(in crate::tests) fn move_gid(&mut self, host: usize, index: Option<u8>) {
+        self.hosts[host].gid_index = index;
+        self.raise(host, Subject::Port, "GID table change");
+    }
+
+    fn raise(&mut self, host: usize, subject: Subject, name: &str) {
+        self.hosts[host].events.push_back(Event { subject, name: name.into() });
         signal(&self.hosts[host].fault_signal);
+    }
+
+    pub(in crate::tests) fn resolution_timeouts(&mut self, host: usize) -> &mut u32 {
+        &mut self.hosts[host].resolution_timeouts
+    }
+
+    /// The route of a host's first queue pair.
+    pub(in crate::tests) fn route(&self, host: usize) -> Route {
+        self.pairs[&self.queue_pairs(host)[0]].route.unwrap()
+    }
+
+    pub(in crate::tests) fn completion_queues(&self, host: usize) -> usize {
+        self.cqs.keys().filter(|id| self.pins[id].0 == host).count()
     }
 
     pub(in crate::tests) fn fail(&mut self, host: usize, verbs: &[&'static str]) {
