@@ -12,7 +12,9 @@ use socket2::Socket;
 
 use crate::error::Context;
 use crate::host::{Host, reserve_descriptors};
-use crate::net::{Address, Door, Id, Key, LinkLocal, interfaces, listen_in_range, random};
+use crate::net::{
+    Address, Door, Id, Interface, Key, LinkLocal, interfaces, listen_in_range, random, speed,
+};
 use crate::settings::{Secret, TransportChoice};
 use crate::shortage::check_room;
 use crate::{Error, Meeting, Settings};
@@ -36,6 +38,8 @@ struct Member {
     /// The lowest rank on the same host.
     first_neighbour: u32,
     addresses: Vec<SocketAddr>,
+    /// The speed of each address's interface, in Mbit/s.
+    speeds: Vec<u32>,
     has_device: bool,
 }
 
@@ -87,8 +91,9 @@ impl Job {
             let member = &mut roster.members[rank];
             let failed =
                 |problem| format!("rank {rank} on {}: {problem}", member.profile.host.name);
-            (member.addresses, member.has_device) =
-                theirs.map_err(failed).map_err(Error::Startup)?;
+            let (addresses, has_device) = theirs.map_err(failed).map_err(Error::Startup)?;
+            (member.addresses, member.speeds) = addresses.into_iter().unzip();
+            member.has_device = has_device;
             if let Some(link) = &link {
                 member.addresses.iter_mut().for_each(|address| link.localise(address));
             }
@@ -109,7 +114,8 @@ impl Roster {
         let mut firsts = HashMap::new();
         let members = (0..).zip(profiles).map(|(rank, profile)| {
             let first_neighbour = *firsts.entry(profile.host.id).or_insert(rank);
-            Member { profile, first_neighbour, addresses: Vec::new(), has_device: false }
+            let (addresses, speeds) = Default::default();
+            Member { profile, first_neighbour, addresses, speeds, has_device: false }
         });
         Self { rank, members: members.collect() }
     }
@@ -200,6 +206,14 @@ impl Roster {
         if distinct.is_empty() { shared } else { distinct }.into_iter().map(Address::Tcp)
     }
 
+    /// The most that a link to one of `rank`'s addresses could carry, in Mbit/s.
+    pub(crate) fn speed_to(&self, rank: u32, address: &Address) -> u32 {
+        let (here, there) = (self.member(self.rank), self.member(rank));
+        let index = there.addresses.iter().position(|&it| Address::Tcp(it) == *address);
+        let theirs = index.map(|index| there.speeds[index]);
+        theirs.min(here.speeds.iter().copied().max()).unwrap_or(0)
+    }
+
     fn member(&self, rank: u32) -> &Member {
         &self.members[rank as usize]
     }
@@ -230,29 +244,30 @@ impl Roster {
         settings: &Settings,
         link: Option<&LinkLocal>,
         listeners: &mut Vec<Socket>,
-    ) -> Result<Vec<SocketAddr>, Error> {
+    ) -> Result<Vec<(SocketAddr, u32)>, Error> {
         if self.size() == 1 {
             return Ok(Vec::new());
         }
         listeners.push(self.local_route(self.rank).listen().cannot("listen on a Unix socket")?);
         let mut addresses = Vec::new();
-        let mut listen_on = |ip: IpAddr| {
+        let mut listen_on = |ip: IpAddr, speed| {
             let mut address = (ip, 0).into();
             link.inspect(|link| link.localise(&mut address));
             let (listener, address) = listen_in_range(address, settings.ports.clone())
                 .cannot(format!("listen on {ip}"))?;
             listeners.push(listener);
-            addresses.push(address);
+            addresses.push((address, speed));
             Ok::<_, Error>(())
         };
         if self.spans_hosts() {
             // An address that cannot be bound, such as a tentative one, matters only if all are so.
+            let listen = |it: Interface| listen_on(it.address, speed::megabits(&it.name));
             let outcomes: Vec<_> =
-                outside_addresses(settings, link)?.into_iter().map(&mut listen_on).collect();
+                outside_interfaces(settings, link)?.into_iter().map(listen).collect();
             outcomes.into_iter().reduce(Result::or).transpose()?;
         }
         // Where shared memory may serve instead, a loopback interface that is down does no harm.
-        let loopback = listen_on(Ipv4Addr::LOCALHOST.into());
+        let loopback = listen_on(Ipv4Addr::LOCALHOST.into(), 0);
         if matches!(settings.transport, TransportChoice::Tcp | TransportChoice::Verbs) {
             loopback?;
         }
@@ -262,12 +277,15 @@ impl Roster {
     }
 }
 
-fn outside_addresses(settings: &Settings, link: Option<&LinkLocal>) -> Result<Vec<IpAddr>, Error> {
+fn outside_interfaces(
+    settings: &Settings,
+    link: Option<&LinkLocal>,
+) -> Result<Vec<Interface>, Error> {
     let mut all = interfaces()?;
     all.retain(|interface| !interface.address.is_loopback());
     all.extend(link.map(LinkLocal::interface));
     let admitted = all.iter().filter(|interface| settings.interface.admits(interface));
-    let admitted: Vec<_> = admitted.map(|interface| interface.address).collect();
+    let admitted: Vec<_> = admitted.cloned().collect();
     if admitted.is_empty() {
         let all: Vec<_> = all.iter().map(ToString::to_string).collect();
         return Err(Error::Startup(format!(

@@ -1,7 +1,8 @@
-//! Calls all of a door's addresses at once, and keeps the one that leads to the right door.
+//! Calls all of a door's addresses at once, and keeps the fastest that leads to the right door.
 
+use std::cmp::Reverse;
 use std::io::{self, ErrorKind};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
@@ -9,6 +10,9 @@ use super::proof::{Answer, Greeting, Knock};
 use super::stream::send_small;
 use super::{Address, Id, Inbox, Key, Ready, Request, Verdict, WIRE_VERSION, Watch};
 use crate::shortage::Shortage;
+
+/// How long an address that has answered waits for a faster one, which may lead nowhere.
+const GRACE: Duration = Duration::from_millis(100);
 
 /// Why a call came to nothing. Where addresses fail differently, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +51,8 @@ pub(crate) struct Dial {
     /// When to give up on addresses that have not connected. One that has connected may take any
     /// time, since a process that is stopped is slow, not dead.
     connect_by: Option<Instant>,
+    /// When to stop waiting for a faster address, while one that is slower has answered.
+    settle_by: Option<Instant>,
     failure: Failure,
 }
 
@@ -55,6 +61,7 @@ struct Attempt {
     socket: Socket,
     inbox: Inbox,
     stage: Stage,
+    speed: u32,
 }
 
 enum Stage {
@@ -77,14 +84,15 @@ impl Dial {
     ) -> Self {
         let failure = Failure { reason: Reason::NoAnswer, details: Vec::new() };
         let (key, connect_by) = (key.clone(), Some(connect_by));
-        let mut dial = Self { key, door, request, attempts: Vec::new(), connect_by, failure };
+        let mut dial =
+            Self { key, door, request, attempts: Vec::new(), connect_by, settle_by: None, failure };
         let is_only_way = addresses.len() == 1;
         for address in addresses {
             let is_local = matches!(address, Address::Local(_));
             match address.connect() {
                 Ok(socket) => {
                     let (inbox, stage) = (Inbox::default(), Stage::Connecting);
-                    dial.attempts.push(Attempt { address, socket, inbox, stage });
+                    dial.attempts.push(Attempt { address, socket, inbox, stage, speed: 0 });
                     if is_local {
                         break;
                     }
@@ -109,11 +117,17 @@ impl Dial {
         dial
     }
 
+    /// Prefers some addresses to others. Without this, the first to answer is kept.
+    pub(crate) fn by_speed(mut self, speed: impl Fn(&Address) -> u32) -> Self {
+        self.attempts.iter_mut().for_each(|attempt| attempt.speed = speed(&attempt.address));
+        self
+    }
+
     pub(crate) fn watch<'fd>(&'fd self, watch: &mut Watch<'fd>) {
         if self.attempts.is_empty() {
             watch.until(Instant::now());
         }
-        self.connect_by.into_iter().for_each(|time| watch.until(time));
+        self.connect_by.into_iter().chain(self.settle_by).for_each(|time| watch.until(time));
         for attempt in &self.attempts {
             if !matches!(attempt.stage, Stage::Greeted(_)) {
                 watch.readable(&attempt.socket);
@@ -142,7 +156,7 @@ impl Dial {
                 Err(setback) => self.note(&attempt.address, setback),
             }
         }
-        self.knock();
+        self.knock(now);
         if self.failure.reason.may_pass() {
             // The door was found, so a new call is quicker than waiting for the other addresses.
             self.attempts.retain(|attempt| matches!(attempt.stage, Stage::Knocked(..)));
@@ -222,14 +236,20 @@ impl Dial {
         }
     }
 
-    fn knock(&mut self) {
+    fn knock(&mut self, now: Instant) {
+        let settle_by = self.settle_by.take().unwrap_or(now + GRACE);
         while !self.attempts.iter().any(|attempt| matches!(attempt.stage, Stage::Knocked(..))) {
             let greeted =
-                self.attempts.iter().enumerate().find_map(|(index, attempt)| match attempt.stage {
-                    Stage::Greeted(greeting) => Some((index, greeting)),
+                self.attempts.iter().enumerate().filter_map(|(index, it)| match it.stage {
+                    Stage::Greeted(greeting) => Some((index, greeting, it.speed)),
                     _ => None,
                 });
-            let Some((index, greeting)) = greeted else { return };
+            let fastest = greeted.min_by_key(|&(.., speed)| Reverse(speed));
+            let Some((index, greeting, speed)) = fastest else { return };
+            if now < settle_by && self.attempts.iter().any(|attempt| attempt.speed > speed) {
+                self.settle_by = Some(settle_by);
+                return;
+            }
             let attempt = &mut self.attempts[index];
             let sent: io::Result<_> = Knock::new(&self.key, &greeting, self.request)
                 .and_then(|knock| send_small(&attempt.socket, &knock).map(|()| knock));

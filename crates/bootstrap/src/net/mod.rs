@@ -9,6 +9,7 @@ mod door;
 mod interfaces;
 mod link_local;
 mod proof;
+pub(crate) mod speed;
 mod stream;
 mod watch;
 

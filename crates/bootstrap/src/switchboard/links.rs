@@ -228,6 +228,7 @@ impl<L: Linker> Links<L> {
         let routes = local.then(|| roster.local_route(rank)).into_iter();
         let routes = routes.chain(roster.network_routes(rank).filter(|_| network));
         let dial = self.directory.dial(rank, Purpose::Link, routes.collect());
+        let dial = dial.by_speed(|address| roster.speed_to(rank, address));
         self.tasks.insert(rank, Task::Dialling(dial, now));
     }
 

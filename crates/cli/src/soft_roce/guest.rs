@@ -27,6 +27,9 @@ pub(super) struct Machine {
     kernel: PathBuf,
     initramfs: File,
     mebibytes: u64,
+    devices: u8,
+    /// See [`Netem::words`](super::netem::Netem::words).
+    netem: Vec<String>,
 }
 
 /// A running guest, which is killed when this is dropped or the thread that booted it ends.
@@ -36,7 +39,12 @@ pub(super) struct Guest {
 }
 
 impl Machine {
-    pub(super) fn prepare(kernel: Option<&Path>, mebibytes: u64) -> Result<Self> {
+    pub(super) fn prepare(
+        kernel: Option<&Path>,
+        mebibytes: u64,
+        devices: u8,
+        netem: Vec<String>,
+    ) -> Result<Self> {
         ensure!(
             cfg!(target_arch = "x86_64"),
             "guests need an x86-64 host; make a device with `rdma link add rxe0 type rxe netdev NAME`"
@@ -44,16 +52,17 @@ impl Machine {
         let chosen = kernel.map(Kernel::at).transpose()?;
         let qemu = tool::find("qemu-system-x86_64", "qemu-system-x86")?;
         let kernel = chosen.map_or_else(cache::debian_kernel, Ok)?;
-        let initramfs = initramfs::build(&kernel)?;
-        Ok(Self { qemu, kernel: kernel.image, initramfs, mebibytes })
+        let initramfs = initramfs::build(&kernel, !netem.is_empty())?;
+        Ok(Self { qemu, kernel: kernel.image, initramfs, mebibytes, devices, netem })
+    }
+
+    /// How many each guest has.
+    pub(super) fn devices(&self) -> u8 {
+        self.devices
     }
 
     /// Starts guest `host`, and returns it with the socket that leads to its agent.
-    pub(super) fn boot(
-        &self,
-        host: u8,
-        cable: Option<UnixDatagram>,
-    ) -> Result<(Guest, UnixStream)> {
+    pub(super) fn boot(&self, host: u8, cables: Vec<UnixDatagram>) -> Result<(Guest, UnixStream)> {
         let mut qemu = tool::command(&self.qemu);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(["-accel", if kvm_is_usable() { "kvm" } else { "tcg,thread=multi" }]);
@@ -61,7 +70,10 @@ impl Machine {
         qemu.args(["-cpu", "max,la57=off", "-smp", "2", "-m", &format!("{}M", self.mebibytes)]);
 
         let initramfs = qemu.hand_over(self.initramfs.try_clone()?.into());
-        let identity = format!("guest_name=host{host} guest_address={}/24", network::address(host));
+        let addresses: Vec<_> = (0..self.devices).map(|at| network::address(at, host)).collect();
+        let (addresses, netem) = (addresses.join(","), self.netem.join(","));
+        let identity =
+            format!("guest_name=host{host} guest_addresses={addresses} guest_netem={netem}");
         qemu.arg("-kernel").arg(&self.kernel);
         qemu.args(["-initrd", &format!("/proc/self/fd/{initramfs}")]);
         qemu.args(["-append", &format!("{KERNEL_OPTIONS} {identity}")]);
@@ -74,11 +86,10 @@ impl Machine {
         qemu.args(["-device", "virtio-serial-pci,max_ports=2"]);
         qemu.args(["-device", &format!("virtserialport,chardev=agent,name={}", protocol::PORT)]);
 
-        if let Some(cable) = cable {
-            let cable = qemu.hand_over(cable.into());
-            let card = format!("virtio-net-pci,netdev=cable,romfile=,mac={}", network::mac(host));
-            qemu.args(["-netdev", &format!("dgram,id=cable,local.type=fd,local.str={cable}")]);
-            qemu.args(["-device", &card]);
+        for (at, cable) in (0..).zip(cables) {
+            let (cable, mac) = (qemu.hand_over(cable.into()), network::mac(at, host));
+            qemu.args(["-netdev", &format!("dgram,id=cable{at},local.type=fd,local.str={cable}")]);
+            qemu.args(["-device", &format!("virtio-net-pci,netdev=cable{at},romfile=,mac={mac}")]);
         }
 
         let (console, writer) = io::pipe()?;

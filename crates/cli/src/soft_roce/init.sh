@@ -1,6 +1,6 @@
 #!/busybox sh
 # shellcheck shell=dash
-# A guest's first process. It mounts the host's files, makes the rxe device and starts the agent.
+# A guest's first process. It mounts the host's files, makes the rxe devices and starts the agent.
 # Any failure powers the guest off, and the host then shows the console.
 trap '/busybox poweroff -f' EXIT
 set -eu
@@ -10,7 +10,7 @@ export PATH=/applets
 /busybox --install -s /applets
 
 # These come from the kernel's command line.
-: "${guest_name:?}" "${guest_address:?}"
+: "${guest_name:?}" "${guest_addresses:?}" "${guest_netem=}"
 
 for module in /modules/*; do
     # A driver for a feature that this processor lacks refuses to load, and is not needed.
@@ -46,18 +46,28 @@ ln -s fd/2 /host/dev/stderr
 
 hostname "$guest_name"
 ip link set lo up
-# A guest that is alone has no network card.
-if [ ! -e /host/sys/class/net/eth0 ]; then
-    ip link set dummy0 name eth0 || ip link add eth0 type dummy
-fi
-# Skipping duplicate detection makes the link-local address, and so its GID, usable at once.
-echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad || true
-ip link set eth0 mtu 9000 up
-ip address add "$guest_address" dev eth0
-chroot /host "$(readlink /programs/rdma)" link add rxe0 type rxe netdev eth0
-chmod 666 /host/dev/infiniband/*
-until grep -q ACTIVE /host/sys/class/infiniband/rxe0/ports/1/state; do
-    sleep 0.05
+index=0
+for address in $(echo "$guest_addresses" | tr , ' '); do
+    card=eth$index
+    # A guest that is alone has no network card.
+    if [ ! -e "/host/sys/class/net/$card" ]; then
+        ip link set dummy0 name "$card" || ip link add "$card" type dummy
+    fi
+    # Skipping duplicate detection makes the link-local address, and so its GID, usable at once.
+    echo 0 >"/proc/sys/net/ipv6/conf/$card/accept_dad" || true
+    ip link set "$card" mtu 9000 up
+    ip address add "$address/24" dev "$card"
+    if [ -n "$guest_netem" ]; then
+        # The usual queue of 1,000 packets would add a loss of its own.
+        echo "$guest_netem" | tr , ' ' | xargs chroot /host "$(readlink /programs/tc)" \
+            qdisc add dev "$card" root netem limit 100000
+    fi
+    chroot /host "$(readlink /programs/rdma)" link add "rxe$index" type rxe netdev "$card"
+    until grep -q ACTIVE "/host/sys/class/infiniband/rxe$index/ports/1/state"; do
+        sleep 0.05
+    done
+    index=$((index + 1))
 done
+chmod 666 /host/dev/infiniband/*
 
 exec switch_root /host "$(readlink /programs/pinwire)" internal-guest-agent

@@ -14,7 +14,7 @@ use rustix::fs::{FileType, MemfdFlags, memfd_create};
 use super::kernel::Kernel;
 use super::tool;
 
-pub(super) fn build(kernel: &Kernel) -> Result<File> {
+pub(super) fn build(kernel: &Kernel, needs_tc: bool) -> Result<File> {
     let busybox = tool::find("busybox", "busybox-static")?;
     let rdma = tool::find("rdma", "iproute2")?;
     let pinwire = env::current_exe().context("cannot find this program's own file")?;
@@ -31,6 +31,9 @@ pub(super) fn build(kernel: &Kernel) -> Result<File> {
     }
     // Links carry the host's paths to the script with no quoting.
     archive.link("programs/rdma", &rdma)?;
+    if needs_tc {
+        archive.link("programs/tc", &tool::find("tc", "iproute2")?)?;
+    }
     archive.link("programs/pinwire", &pinwire)?;
     for (index, directory) in temporary_directories().iter().enumerate() {
         archive.link(&format!("writable/{index}"), directory)?;

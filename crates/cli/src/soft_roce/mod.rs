@@ -10,6 +10,7 @@ mod guest;
 mod image;
 mod initramfs;
 mod kernel;
+mod netem;
 mod network;
 mod protocol;
 mod session;
@@ -24,6 +25,7 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use self::guest::Machine;
+use self::netem::Netem;
 use crate::launch::{self, Job};
 
 #[derive(clap::Args)]
@@ -34,6 +36,11 @@ pub(crate) struct Args {
     /// Run the command as this many ranks on each host
     #[arg(long, value_name = "K", value_parser = value_parser!(u16).range(1..))]
     ranks_per_host: Option<u16>,
+    /// Give each host this many rxe devices, on separate networks
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u8).range(1..=8))]
+    devices: u8,
+    #[command(flatten)]
+    netem: Netem,
     /// Boot this kernel image, even if this host has an rxe device [default: Debian's]
     #[arg(long, value_name = "PATH")]
     kernel: Option<PathBuf>,
@@ -50,7 +57,14 @@ pub(crate) struct Args {
 
 pub(crate) fn main(args: Args) -> Result<u8> {
     let hosts = args.hosts.unwrap_or(1);
-    let device = (hosts == 1 && args.kernel.is_none()).then(own_device).flatten();
+    let netem = args.netem.words();
+    ensure!(
+        netem.is_empty() || hosts > 1 && args.ranks_per_host.is_none_or(|ranks| ranks == 1),
+        "--loss, --delay and --rate act only between hosts, since rxe hands a packet for its own \
+         host straight back: give --hosts 2 or more, with one rank on each"
+    );
+    let may_be_own = hosts == 1 && args.devices == 1 && args.kernel.is_none();
+    let device = may_be_own.then(own_device).flatten();
     let size = u32::from(hosts) * u32::from(args.ranks_per_host.unwrap_or(1));
     let mut job = if args.hosts.is_none() && args.ranks_per_host.is_none() {
         Job::plain(args.command)
@@ -68,7 +82,8 @@ pub(crate) fn main(args: Args) -> Result<u8> {
             launch::run(&job)
         }
         None => {
-            let machine = Machine::prepare(args.kernel.as_deref(), args.memory)?;
+            let machine =
+                Machine::prepare(args.kernel.as_deref(), args.memory, args.devices, netem)?;
             session::run(&machine, hosts, &job, args.timeout)
         }
     }

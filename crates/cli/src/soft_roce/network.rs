@@ -5,23 +5,32 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::thread;
 
-/// Guest `host`'s address, from a range that is reserved for tests between devices.
-pub(super) fn address(host: u8) -> String {
-    format!("198.18.0.{}", host + 1)
+/// Guest `host`'s address on a network, from a range that is reserved for tests between devices.
+pub(super) fn address(network: u8, host: u8) -> String {
+    format!("198.18.{network}.{}", host + 1)
 }
 
 /// Guest `host`'s hardware address. The switch finds the guest by the last byte.
-pub(super) fn mac(host: u8) -> String {
-    format!("52:54:00:00:00:{host:02x}")
+pub(super) fn mac(network: u8, host: u8) -> String {
+    format!("52:54:00:00:{network:02x}:{host:02x}")
 }
 
 /// Where rank 0 listens. The port is below those that the kernel hands out by itself.
 pub(super) fn coordinator() -> String {
-    format!("{}:29400", address(0))
+    format!("{}:29400", address(0, 0))
+}
+
+/// Returns each guest's cables, one to each network.
+pub(super) fn cables(hosts: u8, networks: u8) -> io::Result<Vec<Vec<UnixDatagram>>> {
+    let mut guests: Vec<_> = (0..hosts).map(|_| Vec::new()).collect();
+    for _ in 0..networks {
+        guests.iter_mut().zip(network(hosts)?).for_each(|(cables, cable)| cables.push(cable));
+    }
+    Ok(guests)
 }
 
 /// Returns each guest's end of its cable. One guest needs none, and two need no switch.
-pub(super) fn cables(hosts: u8) -> io::Result<Vec<UnixDatagram>> {
+fn network(hosts: u8) -> io::Result<Vec<UnixDatagram>> {
     match hosts {
         0 | 1 => Ok(Vec::new()),
         2 => UnixDatagram::pair().map(|(one, other)| vec![one, other]),

@@ -68,8 +68,8 @@ pub(super) fn run(
 
 /// Returns once every guest's agent has spoken.
 fn boot(machine: &Machine, hosts: u8) -> Result<(Vec<Guest>, Vec<UnixStream>)> {
-    let mut cables = network::cables(hosts).context("cannot connect the guests")?.into_iter();
-    let booted = (0..hosts).map(|host| machine.boot(host, cables.next()));
+    let cables = network::cables(hosts, machine.devices()).context("cannot connect the guests")?;
+    let booted = (0..).zip(cables).map(|(host, cables)| machine.boot(host, cables));
     let (mut guests, sockets): (Vec<_>, Vec<UnixStream>) = booted.collect::<Result<_>>()?;
     for (host, socket) in sockets.iter().enumerate() {
         socket.set_read_timeout(Some(SILENCE))?;

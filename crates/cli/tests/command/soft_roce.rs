@@ -17,6 +17,12 @@ fn bad_input_is_an_error_that_names_it() {
         ("--hosts 0", 2, "--hosts"),
         ("--ranks-per-host 0", 2, "--ranks-per-host"),
         ("--timeout soon", 2, "--timeout"),
+        ("--devices 9", 2, "--devices"),
+        ("--hosts 2 --loss 0.5", 2, "% sign"),
+        ("--hosts 2 --delay 5", 2, "with a unit"),
+        ("--hosts 2 --rate 100Mbps", 2, "100Mbit"),
+        ("--loss 1%", 125, "only between hosts"),
+        ("--hosts 2 --ranks-per-host 2 --delay 1ms", 125, "one rank on each"),
         ("--memory 512", 2, "at least 256M"),
     ] {
         finish(&mut pinwire(&format!("soft-roce {options} -- true"))).exited(code).said(words);
@@ -104,6 +110,27 @@ fn guests_number_their_ranks_and_reach_the_coordinator_by_rdma() {
     let errors = job.errors();
     let shared = errors.lines().last().unwrap();
     assert_eq!(errors.lines().filter(|&line| line == shared).count(), 6);
+}
+
+#[test]
+#[ignore = "boots guests"]
+fn guests_have_a_shaped_network_for_each_device_and_use_the_one_that_is_not_excluded() {
+    let script = r#"set -e; PATH=$PATH:/usr/sbin:/sbin
+        PINWIRE_DEVICE=^rxe0 "$PROGRAM" doctor >/dev/null
+        for device in 0 1; do
+            packets=$(cat /sys/class/infiniband/rxe$device/ports/1/hw_counters/sent_pkts)
+            shape=$(tc qdisc show dev eth$device | grep -o 'delay.*Mbit')
+            echo rxe$device $((packets > 0)) $shape
+        done"#;
+    let options = "soft-roce --hosts 2 --devices 2 --loss 0.001% --delay 2ms --rate 50Mbit";
+    let job =
+        finish(shell(options, script).env("PROGRAM", env!("CARGO_BIN_EXE_pinwire"))).exited(0);
+    let expected = ["rxe0 0", "rxe0 0", "rxe1 1", "rxe1 1"];
+    assert_eq!(job.sorted_lines().len(), expected.len());
+    for (line, start) in job.sorted_lines().into_iter().zip(expected) {
+        let has_shape = line.contains("delay 2ms loss 0.00") && line.ends_with("rate 50Mbit");
+        assert!(line.starts_with(start) && has_shape, "{line}");
+    }
 }
 
 #[test]

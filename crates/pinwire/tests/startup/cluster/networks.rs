@@ -67,6 +67,52 @@ fn a_job_connects_with_no_flags_despite_docker0_and_a_name_that_resolves_to_loop
 
 #[test]
 #[ignore = "needs namespaces"]
+fn a_link_takes_the_fastest_network_that_reaches_its_peer() {
+    let program = Program::new(|| {
+        let world = pinwire::init()?;
+        world.broadcast(0, &mut vec![0u8; 4 << 20])?;
+        world.barrier()
+    });
+    sandboxed(|| {
+        make_hosts(2, "10.9.0.N/24");
+        shell(
+            "ip -n h0 link add fast type veth peer name fast netns h1
+             for host in 0 1; do
+                 ip -n h$host address add 10.8.0.$((host + 1))/24 dev fast
+                 ip -n h$host link set fast up
+             done
+             for host in h0 h1; do
+                 until ip -n $host link show fast | grep -q 'state UP'; do sleep 0.05; done
+             done",
+        );
+        // A veth's speed cannot be set. The fastest of all leads nowhere.
+        let claim = r#"for pair in eth0=$ETH0 fast=$FAST nowhere=400000; do
+                           echo ${pair#*=} >/run/speed.$pair.$PINWIRE_RANK
+                           mount --bind /run/speed.$pair.$PINWIRE_RANK /sys/class/net/${pair%=*}/speed
+                       done; exec "$@""#;
+        std::fs::write("/run/claim", claim).unwrap();
+        let sent = || {
+            let bytes = shell("ip netns exec h0 cat /sys/class/net/fast/statistics/tx_bytes");
+            bytes.trim().parse::<u64>().unwrap() >> 22
+        };
+        // The last two claim what any veth does, which counts as a gigabit.
+        for (eth0, fast, expected) in
+            [(100, 25_000, 1), (25_000, 100, 0), (100, 10_000, 1), (2500, 10_000, 0)]
+        {
+            let before = sent();
+            let ranks = [0, 1].map(|rank| {
+                let place = by_hand(rank, 2, "node0:7000");
+                let enter = format!("unshare --mount sh -e /run/enter h{rank} sh -e /run/claim");
+                program.start(&format!("{place} ETH0={eth0} FAST={fast} {enter}"))
+            });
+            ranks.into_iter().for_each(|mut rank| drop(rank.succeeds()));
+            assert_eq!(sent() - before, expected, "eth0 at {eth0} and fast at {fast}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
 fn a_job_connects_over_ipv6() {
     let program = Program::new(report);
     sandboxed(|| {
