@@ -14,6 +14,11 @@ const LOSSLESS_CLASS: u8 = 106;
 /// The bit of a partition key that says that the port is a full member.
 pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
+/// The worst [`standing`].
+const FOREIGN: u8 = 2;
+/// The [`rank`] of the address that any cabled port has.
+const LINK_LOCAL: u8 = 3;
+
 /// A port, and how to use it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
@@ -35,8 +40,9 @@ pub struct Description {
     pub link_timeout: Duration,
 }
 
-/// The ports that can be used, best first: hardware, then InfiniBand, then fast, then with an address
-/// that is admitted, then near `numa_node`. Nearness comes last so that a job's ranks choose alike.
+/// The ports that can be used, best first: hardware, then InfiniBand, then with an address that is set up,
+/// then fast, then with one that is admitted, then near `numa_node`. Nearness comes last so that a job's
+/// ranks choose alike.
 ///
 /// There is at least one, or else an error that says why each was skipped.
 pub fn choose(
@@ -64,7 +70,8 @@ pub fn choose(
     usable.sort_by_cached_key(|(Description { device, is_software, port, gid, .. }, is_far)| {
         let is_roce = port.link_layer == LinkLayer::Ethernet;
         let standing = standing(gid, options);
-        (*is_software, is_roce, Reverse(port.gigabits), standing, *is_far, device.clone())
+        let is_unset = (standing == FOREIGN, rank(gid) >= LINK_LOCAL);
+        (*is_software, is_roce, is_unset, Reverse(port.gigabits), standing, *is_far, device.clone())
     });
     Ok(usable.into_iter().map(|(description, _)| description).collect())
 }
@@ -131,8 +138,7 @@ fn partition_of(port: &PortInfo, options: &Options) -> Result<Partition, String>
     if port.link_layer == LinkLayer::Ethernet {
         return Ok(Partition { index: 0, key: u16::MAX });
     }
-    let is_wanted = |key: u16| options.partition.is_none_or(|it| (it ^ key) & !FULL_MEMBER == 0);
-    let wanted = port.partitions.iter().filter(|it| is_wanted(it.key));
+    let wanted = port.partitions.iter().filter(|it| options.allows_partition(it.key));
     wanted.min_by_key(|it| (it.key & FULL_MEMBER == 0, it.index)).copied().ok_or_else(|| {
         let present: Vec<_> = port.partitions.iter().map(|it| format!("{:#06x}", it.key)).collect();
         match options.partition.filter(|_| !present.is_empty()) {
@@ -145,7 +151,9 @@ fn partition_of(port: &PortInfo, options: &Options) -> Result<Partition, String>
 /// Lower is better: admitted by the user, of this network namespace, or neither.
 fn standing(gid: &Gid, options: &Options) -> u8 {
     let is_among = |addresses: &[IpAddr]| addresses.contains(&gid.address.to_canonical());
-    2 - u8::from(is_among(&options.admitted_addresses)) - u8::from(is_among(&options.own_addresses))
+    FOREIGN
+        - u8::from(is_among(&options.admitted_addresses))
+        - u8::from(is_among(&options.own_addresses))
 }
 
 /// Lower is better: the further that an address is likely to reach.
@@ -154,7 +162,7 @@ fn rank(gid: &Gid) -> u8 {
         (GidKind::InfiniBand, _) => 0,
         (GidKind::RoceV2, IpAddr::V4(address)) if !address.is_link_local() => 1,
         (GidKind::RoceV2, IpAddr::V6(address)) if !address.is_unicast_link_local() => 2,
-        (GidKind::RoceV2, _) => 3,
+        (GidKind::RoceV2, _) => LINK_LOCAL,
         (GidKind::RoceV1, _) => 4,
     }
 }

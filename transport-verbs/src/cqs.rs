@@ -2,7 +2,7 @@
 //!
 //! An overrun destroys a queue, so every possible completion has an entry set aside. A queue is never
 //! resized: some providers cannot, and bnxt_re's frees the live ring when it is refused. The first is made
-//! for the job's size, and others are added for links beyond that.
+//! for the job's size if that is modest, and others are added as links need them.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,6 +32,8 @@ pub(crate) struct Seat<D: Device>(Arc<SharedCq<D>>);
 
 impl<D: Device> Cqs<D> {
     pub(crate) fn new(device: &D, sizes: Sizes, links: u32) -> Result<Self, Error> {
+        // Most jobs make few of the links that they could, so the first is kept well below the limit.
+        let links = links.min(sizes.links_in_one_cq() / 4);
         let first = SharedCq::new(device, sizes, links.max(FEWEST_LINKS))?;
         Ok(Self { all: Mutex::new(vec![first]), sizes })
     }

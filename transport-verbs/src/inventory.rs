@@ -50,7 +50,7 @@ pub struct PortInfo {
     pub max_message: u32,
     /// The entries of its GID table that are in use.
     pub gids: Vec<Gid>,
-    /// The InfiniBand partitions that it is in.
+    /// The InfiniBand partitions that it is in, as far as they had to be read to choose one.
     pub partitions: Vec<Partition>,
     /// The traffic class that the administrator has set for it.
     pub traffic_class: Option<u8>,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::choice::FULL_MEMBER;
 use crate::error::{Error, ErrorKind};
 
 /// Overrides of the automatic choice, and what it must know of the host.
@@ -54,6 +55,12 @@ impl Default for Options {
             service_level: 0,
             link_timeout: Duration::from_secs(30),
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn allows_partition(&self, key: u16) -> bool {
+        self.partition.is_none_or(|wanted| (wanted ^ key) & !FULL_MEMBER == 0)
     }
 }
 

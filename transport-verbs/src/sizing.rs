@@ -42,12 +42,13 @@ impl Sizes {
 
     fn new(device: Capabilities, budget: u32) -> Self {
         let budget = budget.max(FEWEST_SLOTS);
+        let depth = device.queue_depth.min(device.cq_depth / 4);
         let (shared_receives, own_receives) = if device.srq_depth >= LEAST_DEPTH {
             ((budget / 3 * 2).min(device.srq_depth).min(device.cq_depth / 2), 0)
         } else {
-            (0, OWN_RECEIVES.min(device.queue_depth))
+            (0, OWN_RECEIVES.min(depth))
         };
-        let sends = SEND_DEPTH.min(device.queue_depth);
+        let sends = SEND_DEPTH.min(depth);
         Self { budget, shared_receives, own_receives, chunks: budget / 3 - 1, sends }
     }
 

@@ -50,16 +50,15 @@ impl<D: Device> RdmaHandshaker<D> {
         orphans: mpsc::Sender<Pair<D>>,
         bell: Bell,
     ) -> Self {
-        match probe::inline_fails(&resources) {
-            Ok(true) => resources.do_without_inline(),
-            Ok(false) => {}
-            Err(error) => tracing::debug!(%error, "cannot try an inline send"),
+        if let Err(error) = probe::try_inline(&resources) {
+            tracing::warn!(%error, "an inline send failed, so small messages will be copied");
+            resources.do_without_inline();
         }
         Self { resources, orphans, bell, resolver: Resolver::default() }
     }
 
     /// Connects to the peer that calls this on the other end of `socket`. The socket's timeouts
-    /// must allow for the probe, which gives a dead path 5 s, and for up to 10 s to resolve an address.
+    /// must allow for the probe, which gives a dead path 5 s, and for as long to resolve an address.
     ///
     /// After an error of kind [`ErrorKind::Path`], the peer has one too, and the socket can be put
     /// to other use. The only other kind is [`ErrorKind::Socket`].

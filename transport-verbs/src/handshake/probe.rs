@@ -22,8 +22,6 @@ use crate::wire::PAYLOAD;
 const TIMEOUT: u8 = 17;
 /// For devices that are slower to give up.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A NIC finds a bad key by itself, with no packet sent.
-const LOCAL_PATIENCE: Duration = Duration::from_millis(250);
 const SENT: u64 = 1;
 const RECEIVED: u64 = 2;
 
@@ -34,16 +32,15 @@ pub(super) struct Probe<'a, D: Device> {
     resources: &'a Arc<Resources<D>>,
 }
 
-/// Whether the device fails an inline send to itself of bytes that are not registered.
-pub(super) fn inline_fails<D: Device>(resources: &Arc<Resources<D>>) -> Result<bool, Error> {
+/// Has the device send itself bytes that are not registered.
+pub(super) fn try_inline<D: Device>(resources: &Arc<Resources<D>>) -> Result<(), Error> {
     static BYTES: [u8; 8] = [0; 8];
     let probe = Probe::new(resources, BYTES.len() as u32)?;
     let queue = probe.qp.number();
     let offer = Offer::new(resources, queue, queue);
     probe.connect(offer.route_to(&offer, &resources.device)?, queue)?;
     // SAFETY: the bytes are never written or freed.
-    let sent = unsafe { probe.send(inline(&BYTES), true, LOCAL_PATIENCE) }?;
-    Ok(sent.is_some_and(|it| !matches!(it.status, Completion::SUCCESS | Completion::UNANSWERED)))
+    unsafe { probe.send(inline(&BYTES), true) }
 }
 
 impl<'a, D: Device> Probe<'a, D> {
@@ -63,40 +60,31 @@ impl<'a, D: Device> Probe<'a, D> {
 
     /// Waits for the peer's NIC to acknowledge `mtu` bytes.
     pub(super) fn run(&self, mtu: u32) -> Result<(), Error> {
-        let lost = |why| Error::new(ErrorKind::Path, format!("a test packet was lost: {why}"));
         // SAFETY: the slot outlives the probe, and no processor ever touches it.
-        match unsafe { self.send(self.scratch(mtu as usize), false, PATIENCE) }? {
-            Some(sent) if sent.status == Completion::SUCCESS => Ok(()),
-            Some(sent) => Err(lost(sent.failure().to_string())),
-            None => Err(lost(format!("no answer in {PATIENCE:?}"))),
-        }
+        unsafe { self.send(self.scratch(mtu as usize), false) }
     }
 
-    /// Returns the send's completion, if that comes in time.
-    ///
     /// # Safety
     ///
     /// As for [`QueuePair::post`].
-    unsafe fn send(
-        &self,
-        bytes: Segment,
-        is_inline: bool,
-        patience: Duration,
-    ) -> Result<Option<Completion>, Error> {
+    unsafe fn send(&self, bytes: Segment, is_inline: bool) -> Result<(), Error> {
         let work = Work::Send { segments: &[bytes], immediate: 0, is_inline };
         // SAFETY: the caller's promise.
         unsafe { self.qp.post(SENT, true, work) }
             .map_err(|cause| Error::call("ibv_post_send", cause))?;
-        let deadline = Instant::now() + patience;
+        let lost = |why| Error::new(ErrorKind::Path, format!("a test packet was lost: {why}"));
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             self.cq.arm().map_err(|cause| Error::call("ibv_req_notify_cq", cause))?;
             let mut batch = [Completion::default(); 2];
             let len =
                 self.cq.poll(&mut batch).map_err(|cause| Error::call("ibv_poll_cq", cause))?;
-            let sent = batch[..len].iter().find(|completion| completion.id == SENT);
-            if sent.is_some() || left.is_zero() {
-                return Ok(sent.copied());
+            match batch[..len].iter().find(|completion| completion.id == SENT) {
+                Some(sent) if sent.status == Completion::SUCCESS => return Ok(()),
+                Some(sent) => return Err(lost(sent.failure().to_string())),
+                None if left.is_zero() => return Err(lost(format!("no answer in {PATIENCE:?}"))),
+                None => {}
             }
             // However the wait ends, the next turn looks again.
             _ = poll(&mut [PollFd::new(&self.cq, PollFlags::IN)], left.try_into().ok().as_ref());

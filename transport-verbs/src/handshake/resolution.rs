@@ -15,8 +15,9 @@ use crate::device::{QueuePair, Route};
 use crate::error::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// A path that does not exist looks the same, and its link is waiting to use TCP.
-const LONGEST: Duration = Duration::from_secs(10);
+/// A path that does not exist looks the same, and its link is waiting to use TCP. Nothing
+/// interrupts the wait, so it is no longer than the probe's.
+const LONGEST: Duration = Duration::from_secs(5);
 
 /// Remembers the addresses that never resolved, so that only the first link to each waits.
 #[derive(Clone, Default)]

@@ -10,7 +10,9 @@ use rustix::io::Errno;
 use super::context::{Context, call, check, text};
 use super::host::number_in;
 use crate::choice::FULL_MEMBER;
-use crate::{DeviceInfo, Error, ErrorKind, Family, Gid, GidKind, LinkLayer, Partition, PortInfo};
+use crate::{
+    DeviceInfo, Error, ErrorKind, Family, Gid, GidKind, LinkLayer, Options, Partition, PortInfo,
+};
 
 /// `IBV_QPF_GRH_REQUIRED`, a macro that the bindings lack.
 const GRH_REQUIRED: u8 = 1;
@@ -18,9 +20,9 @@ const GRH_REQUIRED: u8 = 1;
 const MOST_GIDS: usize = 2047;
 
 /// Every RDMA device that libibverbs finds, usable or not.
-pub fn devices() -> Result<Vec<DeviceInfo>, Error> {
+pub fn devices(options: &Options) -> Result<Vec<DeviceInfo>, Error> {
     // SAFETY: the list outlives each use of its entries.
-    with_list(|list| Ok(list.iter().map(|&device| unsafe { describe(device) }).collect()))
+    with_list(|list| Ok(list.iter().map(|&device| unsafe { describe(device, options) }).collect()))
 }
 
 pub(super) fn open(name: &str) -> Result<Context, Error> {
@@ -75,7 +77,7 @@ fn protect_from_fork() {
 /// # Safety
 ///
 /// `device` is from a list that has not been freed.
-unsafe fn describe(device: *mut ibv_device) -> DeviceInfo {
+unsafe fn describe(device: *mut ibv_device, options: &Options) -> DeviceInfo {
     // SAFETY: the caller's promise.
     let (name, directory, transport, context) = unsafe {
         let directory = PathBuf::from(text((*device).ibdev_path.as_ptr()));
@@ -86,7 +88,7 @@ unsafe fn describe(device: *mut ibv_device) -> DeviceInfo {
             Context::open(device),
         )
     };
-    let ports = context.and_then(|context| ports(&context, &directory));
+    let ports = context.and_then(|context| ports(&context, &directory, options));
     DeviceInfo {
         name,
         family: match transport {
@@ -101,7 +103,7 @@ unsafe fn describe(device: *mut ibv_device) -> DeviceInfo {
     }
 }
 
-fn ports(context: &Context, directory: &Path) -> Result<Vec<PortInfo>, Error> {
+fn ports(context: &Context, directory: &Path, options: &Options) -> Result<Vec<PortInfo>, Error> {
     let gids = gid_table(context)?;
     let describe = |number| {
         let mut port = ibv_port_attr::default();
@@ -109,10 +111,11 @@ fn ports(context: &Context, directory: &Path) -> Result<Vec<PortInfo>, Error> {
         let status = unsafe { ibv_query_port(context.raw(), number, (&raw mut port).cast()) };
         call("ibv_query_port", status)?;
         let is_ethernet = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
-        let keys = if is_ethernet { 0 } else { port.pkey_tbl_len };
+        let is_active = port.state == ibv_port_state::IBV_PORT_ACTIVE;
+        let keys = if is_ethernet || !is_active { 0 } else { port.pkey_tbl_len };
         Ok(PortInfo {
             number,
-            is_active: port.state == ibv_port_state::IBV_PORT_ACTIVE,
+            is_active,
             link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
             mtu: 128 << port.active_mtu.clamp(IBV_MTU_256, IBV_MTU_4096),
             gigabits: number_in(&directory.join(format!("ports/{number}/rate"))).unwrap_or(0),
@@ -120,19 +123,34 @@ fn ports(context: &Context, directory: &Path) -> Result<Vec<PortInfo>, Error> {
             needs_grh: port.flags & GRH_REQUIRED != 0,
             max_message: port.max_msg_sz,
             gids: gids_of(&gids, number),
-            partitions: (0..keys).filter_map(|index| partition(context, number, index)).collect(),
+            partitions: partitions(context, number, keys, options),
             traffic_class: traffic_class(&directory.join(format!("tc/{number}/traffic_class"))),
         })
     };
     (1..=context.attributes()?.phys_port_cnt).map(describe).collect()
 }
 
-/// Leaves out entries that are empty or cannot be read.
-fn partition(context: &Context, port: u8, index: u16) -> Option<Partition> {
-    let mut key = 0;
-    // SAFETY: the context is open, and `key` is writable.
-    check(unsafe { ibv_query_pkey(context.raw(), port, index.into(), &mut key) }).ok()?;
-    Some(Partition { index, key: u16::from_be(key) }).filter(|it| it.key & !FULL_MEMBER != 0)
+/// Each entry takes a system call, so this stops at the first that will do. If the table is hidden, as it may
+/// be in a container, the first entry is taken for the default partition.
+fn partitions(context: &Context, port: u8, len: u16, options: &Options) -> Vec<Partition> {
+    let mut found = Vec::new();
+    for index in 0..len {
+        let mut key = 0;
+        // SAFETY: the context is open, and `key` is writable.
+        let status = unsafe { ibv_query_pkey(context.raw(), port, index.into(), &mut key) };
+        let key = match check(status) {
+            Ok(()) => u16::from_be(key),
+            Err(_) if index == 0 => u16::MAX,
+            Err(_) => break,
+        };
+        if key & !FULL_MEMBER != 0 {
+            found.push(Partition { index, key });
+            if key & FULL_MEMBER != 0 && options.allows_partition(key) {
+                break;
+            }
+        }
+    }
+    found
 }
 
 /// NVIDIA's driver keeps the administrator's choice in this file.

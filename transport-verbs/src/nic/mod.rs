@@ -40,7 +40,7 @@ impl Verbs {
     /// Opens the best port that the options allow and that works, for about so many `links`.
     pub fn open(options: &Options, links: u32) -> Result<Self, Error> {
         let mut first_error = None;
-        for port in choose(&devices()?, options, host::numa_node())? {
+        for port in choose(&devices(options)?, options, host::numa_node())? {
             match Nic::open(port).and_then(|nic| Self::on(nic, links)) {
                 Ok(verbs) => return Ok(verbs),
                 Err(error) => _ = first_error.get_or_insert(error),

@@ -39,17 +39,19 @@ fn named(name: &str) -> Options {
 #[test]
 fn hardware_comes_first_and_then_infiniband_speed_and_nearness() {
     let gids = vec![gid(0, InfiniBand, "fe80::1")];
+    let unset = vec![gid(1, RoceV2, "fe80::1")];
     let infiniband = PortInfo { link_layer: LinkLayer::InfiniBand, gids, ..roce_port(1) };
     let devices = [
         DeviceInfo { is_software: true, ..device("a_rxe", vec![roce_port(1)]) },
         DeviceInfo { numa_node: Some(0), ..device("b_far", vec![roce_port(1)]) },
         device("c_slow", vec![PortInfo { gigabits: 25, ..roce_port(1) }]),
+        device("a_unset", vec![PortInfo { gigabits: 400, gids: unset, ..roce_port(1) }]),
         device("d_fast", vec![roce_port(1)]),
         DeviceInfo { numa_node: Some(0), ..device("e_ib", vec![infiniband]) },
     ];
     let chosen = choose(&devices, &Options::default(), Some(1)).unwrap();
     let names: Vec<_> = chosen.iter().map(|port| &port.device).collect();
-    assert_eq!(names, ["e_ib", "d_fast", "b_far", "c_slow", "a_rxe"]);
+    assert_eq!(names, ["e_ib", "d_fast", "b_far", "c_slow", "a_unset", "a_rxe"]);
 }
 
 #[test]

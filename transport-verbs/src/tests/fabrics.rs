@@ -177,10 +177,11 @@ fn a_link_outlives_a_short_flap_and_after_a_long_one_names_the_port_and_its_even
         near.wait(|near| near.log.numbers(PEER).contains(&1));
 
         fabric.world().set_port(0, false);
+        fabric.world().move_gid(0, None);
         assert!(far.offer(PEER, 2, 8));
         fabric.world().run_out_of_retries();
         let words = ["did not answer", "PINWIRE_LINK_TIMEOUT", "on model1:1"];
         assert_mentions(&far.ending().unwrap(), &words);
-        assert_mentions(&near.ending().unwrap(), &["on model0:1", "port error"]);
+        assert_mentions(&near.ending().unwrap(), &["on model0:1", "port error", "GID table"]);
     });
 }

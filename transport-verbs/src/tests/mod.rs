@@ -29,7 +29,7 @@ on_model! {
     infiniband: Spec::INFINIBAND;
     no_srq: Spec { srq_depth: 0, ..Spec::ROCE };
     tiny_inline: Spec { inline: 16, ..Spec::ROCE };
-    small_cqs: Spec { cq_depth: 512, ignores_inline: true, ..Spec::ROCE };
+    small_cqs: Spec { cq_depth: 128, ignores_inline: true, ..Spec::ROCE };
     shallow: Spec { queue_depth: 8, srq_depth: 8, read_depth: 1, inline: 48, ..Spec::INFINIBAND };
     shallow_no_srq: Spec { queue_depth: 8, srq_depth: 0, inline: 96, ..Spec::ROCE };
 }

@@ -23,7 +23,9 @@ fn open() -> Verbs {
 
 /// Opens the best port, as if it were described differently.
 fn open_as(change: impl FnOnce(&mut Description)) -> Verbs {
-    let mut port = choose(&devices().unwrap(), &Options::default(), None).unwrap().remove(0);
+    let mut port = choose(&devices(&Options::default()).unwrap(), &Options::default(), None)
+        .unwrap()
+        .remove(0);
     // This is rxe's own limit. Hardware's is too large to cross in a test.
     port.port.max_message = port.port.max_message.min(8 << 20);
     change(&mut port);

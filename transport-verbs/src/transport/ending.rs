@@ -74,7 +74,10 @@ impl<D: Device> Rdma<D> {
         while let Some(Event { subject, name }) = self.resources.device.next_event() {
             let why = format!("{} reported: {name}", self.describe().device);
             match subject {
-                Subject::Port => self.port_event = Some((Instant::now(), name)),
+                Subject::Port => {
+                    self.port_events.retain(|(earlier, _)| *earlier != name);
+                    self.port_events.push((name, Instant::now()));
+                }
                 Subject::Device => self.fail_all(&why),
                 Subject::Queue(queue) => {
                     if let Some(peer) = self.links.on_queue(queue).map(|link| link.peer) {
@@ -90,8 +93,8 @@ impl<D: Device> Rdma<D> {
         self.take_events();
         let here = self.describe();
         let mut text = format!("{cause}, on {}", here.name());
-        if let Some((time, name)) = &self.port_event {
-            text += &format!(", whose last event was \"{name}\", {:.1?} ago", time.elapsed());
+        for (name, time) in &self.port_events {
+            text += &format!("; it reported \"{name}\" {:.1?} ago", time.elapsed());
         }
         if cause.kind() == io::ErrorKind::TimedOut {
             text += &format!("; PINWIRE_LINK_TIMEOUT is {:?}", here.link_timeout);

@@ -58,8 +58,8 @@ pub struct Rdma<D: Device> {
     waiting_to_access: Vec<PeerId>,
     /// Whether a deadline may have passed.
     is_overdue: bool,
-    /// The latest, which may explain a failure.
-    port_event: Option<(Instant, String)>,
+    /// The latest of each kind, in order, which may explain a failure.
+    port_events: Vec<(String, Instant)>,
     /// Without the work requests of live links, which count their own.
     counters: Counters,
     signals: Signals,
@@ -118,7 +118,7 @@ impl<D: Device> Rdma<D> {
             early: Vec::new(),
             waiting_to_access: Vec::new(),
             is_overdue: false,
-            port_event: None,
+            port_events: Vec::new(),
             counters: Counters::default(),
             signals,
             handshaker: RdmaHandshaker::new(resources.clone(), sender, bell),

@@ -11,7 +11,8 @@ const RAISE_THE_LIMIT: &str = "use `ulimit -l unlimited`, `LimitMEMLOCK=infinity
     unit, or `--ulimit memlock=-1` for a container";
 
 pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
-    let devices = verbs::devices().unwrap_or_else(|error| {
+    let options = pinwire_runtime::verbs_options(settings);
+    let devices = verbs::devices(&options.clone().unwrap_or_default()).unwrap_or_else(|error| {
         findings.warn(error, "to use RDMA, load the device's driver and ib_uverbs");
         Vec::new()
     });
@@ -21,7 +22,7 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
             Err(reason) => findings.warn(format!("{}: {reason}", device.name), CHECK_THE_PORT),
         }
     }
-    let options = match pinwire_runtime::verbs_options(settings) {
+    let options = match options {
         Ok(options) => options,
         Err(error) => return findings.fault(error, "correct or unset PINWIRE_DEVICE"),
     };

@@ -13,7 +13,7 @@ use super::report;
 pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>, Error> {
     named_devices(settings)?;
     let is_wanted = |peer| match roster.transport_to(peer) {
-        TransportChoice::Auto => roster.spans_hosts(),
+        TransportChoice::Auto => roster.host_of(peer) != roster.host_of(roster.rank()),
         choice => choice == TransportChoice::Verbs,
     };
     let links = (0..roster.size()).filter(|&peer| is_wanted(peer)).count() as u32;
@@ -22,7 +22,8 @@ pub(super) fn open(settings: &Settings, roster: &Roster) -> Result<Option<Verbs>
     }
     let is_required =
         (0..roster.size()).any(|rank| roster.asked_by(rank) == TransportChoice::Verbs);
-    open_device(settings, roster.rank(), links, is_required)
+    // A window adds a link to this rank itself.
+    open_device(settings, roster.rank(), links + 1, is_required)
 }
 
 /// A device that is neither required nor named may turn out not to be there.
@@ -53,7 +54,8 @@ pub(super) fn open_device(
 
 /// What the settings say about RDMA on this host.
 pub fn verbs_options(settings: &Settings) -> Result<Options, Error> {
-    let (devices, interfaces) = (named_devices(settings)?, interfaces()?);
+    // The interfaces give only a preference.
+    let (devices, interfaces) = (named_devices(settings)?, interfaces().unwrap_or_default());
     let admitted = interfaces.iter().filter(|interface| settings.interface.admits(interface));
     Ok(Options {
         devices,
