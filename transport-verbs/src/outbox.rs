@@ -196,6 +196,16 @@ impl Outbox {
         Ok(())
     }
 
+    /// How many requests have been posted, and how many are known to have ended.
+    pub(crate) fn progress(&self) -> (u64, u64) {
+        (self.posted, self.completed)
+    }
+
+    /// Whether a signalled request is outstanding.
+    pub(crate) fn expects_completion(&self) -> bool {
+        self.completed < self.signalled
+    }
+
     /// Makes sure that a completion will say when everything posted so far has arrived.
     pub(crate) fn confirm(&mut self, qp: &impl QueuePair) -> io::Result<()> {
         if self.signalled < self.posted { self.note(qp, true) } else { Ok(()) }

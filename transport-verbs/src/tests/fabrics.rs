@@ -1,6 +1,6 @@
 //! What larger sites and other NICs do differently, on the model.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pinwire_engine::transport::{Frames, PeerId};
 use pinwire_memory::Pool;
@@ -13,6 +13,7 @@ use crate::Options;
 
 const IB: Spec = Spec::INFINIBAND;
 const ROCE: Spec = Spec::ROCE;
+const BRIEF: Duration = Duration::from_millis(100);
 
 fn linked(fabric: &Fabric, [near, far]: [Spec; 2], options: &Options) -> [Node<Model>; 2] {
     let open = |spec| fabric.open_with(spec, options).unwrap();
@@ -183,5 +184,62 @@ fn a_link_outlives_a_short_flap_and_after_a_long_one_names_the_port_and_its_even
         let words = ["did not answer", "PINWIRE_LINK_TIMEOUT", "on model1:1"];
         assert_mentions(&far.ending().unwrap(), &words);
         assert_mentions(&near.ending().unwrap(), &["on model0:1", "port error", "GID table"]);
+    });
+}
+
+fn watched(fabric: &Fabric) -> [Node<Model>; 2] {
+    linked(fabric, [ROCE; 2], &Options { link_timeout: BRIEF, ..Options::default() })
+}
+
+#[test]
+fn a_queue_pair_that_breaks_with_no_completion_or_event_fails_its_link() {
+    timed(|| {
+        let fabric = Fabric::default();
+        let [mut near, mut far] = watched(&fabric);
+        fabric.world().set_silent(1, true);
+        assert!(near.offer(PEER, 1, 8));
+        fabric.world().break_silently(0);
+        assert_mentions(&near.ending().unwrap(), &["queue pair broke", "model0:1"]);
+        assert_mentions(&far.ending().unwrap(), &["peer's end"]);
+    });
+}
+
+#[test]
+fn a_device_that_never_gives_up_fails_its_link_if_the_peer_is_polling() {
+    timed(|| {
+        let fabric = Fabric::default();
+        let [mut near, mut far] = watched(&fabric);
+        fabric.world().set_silent(1, true);
+        assert!(near.offer(PEER, 1, 8));
+        while near.log.closed.is_empty() {
+            near.step();
+            far.step();
+        }
+        assert_mentions(&near.ending().unwrap(), &["completed no request", "model0:1"]);
+    });
+}
+
+#[test]
+fn a_peer_that_is_stopped_with_no_buffer_left_is_not_dead() {
+    timed(|| {
+        let fabric = Fabric::default();
+        let [mut near, mut far] = watched(&fabric);
+        // Two other senders use up all its buffers.
+        let _others = [1, 2].map(|name| {
+            let mut other = far.join(PeerId(name), Node::new(fabric.open(ROCE).unwrap()));
+            let mut refusals = 0;
+            while refusals < 100 {
+                refusals += u32::from(!other.offer(PEER, 0, 8));
+                other.step();
+            }
+            other
+        });
+        assert_eq!(fabric.world().shared_receives(1), 0);
+        assert!(near.offer(PEER, 1, 8));
+        let until = Instant::now() + 10 * BRIEF;
+        near.wait(|near| Instant::now() > until || !near.log.closed.is_empty());
+        far.wait(|far| far.log.numbers(PEER).contains(&1));
+        near.rally(PEER, &mut far, 2);
+        assert!(near.log.closed.is_empty());
     });
 }

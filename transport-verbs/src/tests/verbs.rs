@@ -28,6 +28,8 @@ fn open_as(change: impl FnOnce(&mut Description)) -> Verbs {
         .remove(0);
     // This is rxe's own limit. Hardware's is too large to cross in a test.
     port.port.max_message = port.port.max_message.min(8 << 20);
+    // The watchdog's timer would hide a lost wake-up.
+    port.link_timeout = std::time::Duration::from_secs(300);
     change(&mut port);
     Verbs::on(Nic::open(port).unwrap(), 1).unwrap()
 }

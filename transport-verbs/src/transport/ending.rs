@@ -8,14 +8,12 @@
 //! A queue pair that does not flush is destroyed at once. If that fails too, all that its requests hold
 //! is leaked, or if it is only borrowed, deregistered.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use pinwire_engine::transport::{Frames, Header, Limits, PeerId, ReadId, Sink, StreamId};
 use pinwire_memory::Span;
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 
 use super::Rdma;
 use super::link::{Link, Phase};
@@ -24,8 +22,6 @@ use crate::resources::Pair;
 
 /// Far longer than any working device takes to flush a halted queue pair.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
-/// The only byte that a link's socket carries. It tells a failure from a close.
-const FAILED: u8 = b'!';
 
 impl<D: Device> Rdma<D> {
     pub(super) fn begin_close(&mut self, peer: PeerId) {
@@ -51,7 +47,7 @@ impl<D: Device> Rdma<D> {
     pub(super) fn fail(&mut self, peer: PeerId, cause: io::Error) {
         if let Some(link) = self.links.get(peer).filter(|link| !link.is_halted()) {
             // Requests also fail because the peer has gone, which is then the better reason.
-            let cause = peer_ending(link.socket.as_fd()).unwrap_or(Some(cause));
+            let cause = link.peer_ending().unwrap_or(Some(cause));
             self.halt(peer, cause);
         }
     }
@@ -64,8 +60,7 @@ impl<D: Device> Rdma<D> {
     }
 
     pub(super) fn check_socket(&mut self, peer: PeerId) {
-        if let Some(cause) = self.links.get(peer).and_then(|link| peer_ending(link.socket.as_fd()))
-        {
+        if let Some(cause) = self.links.get(peer).and_then(Link::peer_ending) {
             self.halt(peer, cause);
         }
     }
@@ -107,13 +102,11 @@ impl<D: Device> Rdma<D> {
         // The queue pair stops first: the peer takes the socket's end to mean that no read is left.
         let will_flush =
             link.pair.qp.halt().is_ok() && link.outbox.note(&link.pair.qp, true).is_ok();
-        self.signals.forget(link.socket.as_fd());
+        self.signals.forget(link.line.as_fd());
         if let Some(cause) = &cause {
             tracing::warn!(peer = peer.0, %cause, "a verbs link failed");
-            _ = net::send(&link.socket, &[FAILED], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
-        // Closing would not do, since a forked child may hold the socket too.
-        _ = net::shutdown(&link.socket, Shutdown::Both);
+        link.line.hang_up(cause.is_some());
         let deadline = Instant::now() + if will_flush { FLUSH_TIME } else { Duration::ZERO };
         link.phase = if will_flush { Phase::Draining(deadline) } else { Phase::Stuck };
         link.cause = cause;
@@ -182,21 +175,11 @@ impl<D: Device> Rdma<D> {
                 _ => {}
             }
         }
+        self.watch_links(now);
         self.lingering.retain(|&(deadline, _)| deadline > now);
         if let Some(&(deadline, _)) = self.lingering.front() {
             self.signals.wake_by(deadline);
         }
-    }
-}
-
-/// Whether the peer has ended the link, and if it did so for a fault, why.
-fn peer_ending(socket: BorrowedFd<'_>) -> Option<Option<io::Error>> {
-    let failed = || io::Error::other("the peer's end of the verbs link failed");
-    match net::recv(socket, &mut [0], RecvFlags::DONTWAIT) {
-        Err(Errno::AGAIN | Errno::INTR) => None,
-        Ok((0, _)) | Err(Errno::CONNRESET) => Some(None),
-        Ok(_) => Some(Some(failed())),
-        Err(cause) => Some(Some(cause.into())),
     }
 }
 

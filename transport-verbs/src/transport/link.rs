@@ -7,6 +7,8 @@ use std::time::Instant;
 use pinwire_engine::transport::PeerId;
 use rustc_hash::FxHashMap;
 
+use super::line::{Line, News};
+use super::watchdog::Watch;
 use crate::accesses::Accesses;
 use crate::device::{Device, QueuePair};
 use crate::outbox::{Outbox, Terms};
@@ -27,7 +29,8 @@ pub(super) struct Link<D: Device> {
     /// False once this side has closed or aborted.
     pub(super) wants_input: bool,
     pub(super) cause: Option<io::Error>,
-    pub(super) socket: OwnedFd,
+    pub(super) line: Line,
+    pub(super) watch: Watch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,13 +69,24 @@ impl<D: Device> Link<D> {
             phase: Phase::Open,
             wants_input: true,
             cause: None,
-            socket,
+            line: Line::new(socket),
+            watch: Watch::default(),
         }
     }
 
     #[inline]
     pub(super) fn is_open(&self) -> bool {
         matches!(self.phase, Phase::Open)
+    }
+
+    /// Whether the peer has ended the link, and if it did so for a fault, why.
+    pub(super) fn peer_ending(&mut self) -> Option<Option<io::Error>> {
+        match self.line.listen() {
+            News::Nothing => {}
+            News::Answer => self.watch.note_answer(),
+            News::Ended(cause) => return Some(cause),
+        }
+        None
     }
 
     pub(super) fn is_halted(&self) -> bool {

@@ -2,8 +2,10 @@
 
 mod completions;
 mod ending;
+mod line;
 mod link;
 mod remote;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::iter;
@@ -58,6 +60,8 @@ pub struct Rdma<D: Device> {
     waiting_to_access: Vec<PeerId>,
     /// Whether a deadline may have passed.
     is_overdue: bool,
+    /// When the watchdog next looks at the links.
+    next_round: Instant,
     /// The latest of each kind, in order, which may explain a failure.
     port_events: Vec<(String, Instant)>,
     /// Without the work requests of live links, which count their own.
@@ -118,6 +122,7 @@ impl<D: Device> Rdma<D> {
             early: Vec::new(),
             waiting_to_access: Vec::new(),
             is_overdue: false,
+            next_round: Instant::now(),
             port_events: Vec::new(),
             counters: Counters::default(),
             signals,
@@ -153,6 +158,7 @@ impl<D: Device> Rdma<D> {
         let watched = self.signals.watch(socket.as_fd(), Signal::Socket(peer));
         self.links.insert(Link::new(peer, pair, self.resources.sizes.sends, link.terms, socket));
         self.adopt_cqs();
+        self.watch_links(Instant::now());
         self.unannounced.push(peer);
         self.signals.bell.ring();
         if let Err(cause) = watched {

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::os::unix::net::UnixDatagram;
+use std::time::Instant;
 
 use pinwire_engine::transport::{Access, PeerId, Pinned, Verb};
 use pinwire_memory::{Payload, Words};
@@ -40,6 +41,7 @@ impl<D: Device> Rdma<D> {
         link.is_loopback = true;
         self.links.insert(link);
         self.adopt_cqs();
+        self.watch_links(Instant::now());
         // A sleeper has not asked a new queue to wake it.
         self.signals.bell.ring();
         Ok(())

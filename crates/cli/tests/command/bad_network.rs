@@ -8,7 +8,7 @@ use pinwire::{Builder, ErrorKind, Group, Result, Transport};
 
 use crate::harness::{finish, pinwire};
 
-fn run(command: &str) -> String {
+pub(crate) fn run(command: &str) -> String {
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap());
     let output = Command::new("sh").args(["-ec", command]).env("PATH", path).output().unwrap();
     assert!(output.status.success(), "{command}: {output:?}");

@@ -6,6 +6,8 @@ mod bench;
 mod cast;
 mod cluster;
 mod doctor;
+#[cfg(feature = "verbs")]
+mod flaps;
 mod harness;
 #[cfg(feature = "verbs")]
 mod outside;

@@ -9,6 +9,7 @@ mod world;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub(super) use self::device::Model;
 use self::world::World;
@@ -120,7 +121,9 @@ impl Fabric {
 
     /// Adds a host. They are numbered from zero.
     pub(super) fn open(&self, spec: Spec) -> Result<Rdma<Model>, Error> {
-        self.open_with(spec, &Options::default())
+        // The watchdog's timer would hide a lost wake-up.
+        let link_timeout = Duration::from_secs(3600);
+        self.open_with(spec, &Options { link_timeout, ..Options::default() })
     }
 
     pub(super) fn open_with(&self, spec: Spec, options: &Options) -> Result<Rdma<Model>, Error> {

@@ -159,6 +159,13 @@ impl World {
         self.raise(host, queue.map_or(Subject::Device, Subject::Queue), event);
     }
 
+    /// As rxe does when it cannot send: a host's queue pairs stop, and their requests are forgotten.
+    pub(in crate::tests) fn break_silently(&mut self, host: usize) {
+        for pair in self.pairs.values_mut().filter(|pair| pair.host == host) {
+            (pair.is_halted, pair.done) = (true, pair.requests.len());
+        }
+    }
+
     pub(in crate::tests) fn set_port(&mut self, host: usize, is_up: bool) {
         self.raise(host, Subject::Port, if is_up { "port active" } else { "port error" });
         self.set_silent(host, !is_up);
