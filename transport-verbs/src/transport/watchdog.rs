@@ -1,7 +1,7 @@
 //! Ends a link whose requests never complete, though both ranks live.
 //!
-//! A driver may break a queue pair and say nothing, as rxe does when it cannot send an unsignalled
-//! request. So a link that has stood still for a round is given a signalled note, which must end somehow.
+//! A driver may break a queue pair and say nothing, and an unsignalled request then leaves no
+//! trace. So a link that has stood still for a round is given a signalled note, which must end somehow.
 //!
 //! If nothing ends even so, the peer may only be stopped or computing, with no receive buffer left. So it is
 //! asked over the socket, and only the rounds in which it answers count against the link.

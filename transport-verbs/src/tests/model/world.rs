@@ -159,7 +159,7 @@ impl World {
         self.raise(host, queue.map_or(Subject::Device, Subject::Queue), event);
     }
 
-    /// As rxe does when it cannot send: a host's queue pairs stop, and their requests are forgotten.
+    /// Stops a host's queue pairs and forgets their requests, with no completion or event.
     pub(in crate::tests) fn break_silently(&mut self, host: usize) {
         for pair in self.pairs.values_mut().filter(|pair| pair.host == host) {
             (pair.is_halted, pair.done) = (true, pair.requests.len());
